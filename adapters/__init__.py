@@ -1,0 +1,1 @@
+"""One package per outside world: MRD, DICOM files and the PACS."""

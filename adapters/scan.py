@@ -1,0 +1,137 @@
+"""The frozen values that the adapters share. All text is kept exactly as its source gave it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import date, time
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recon_core.types import ComplexArray, Measurements
+
+Vector = tuple[float, float, float]
+
+
+class RefusedError(ValueError):
+    """A scan that cannot be reconstructed correctly. The one-line message names the cause."""
+
+
+@dataclass(frozen=True)
+class Identity:
+    """The patient and the study. Unknown text is empty."""
+
+    patient_id: str = ""
+    patient_name: str = ""
+    birth_date: date | None = None
+    sex: str = ""
+    issuer: str = ""
+    accession: str = ""
+    study_uid: str = ""
+    study_id: str = ""
+    study_description: str = ""
+    study_date: date | None = None
+    study_time: time | None = None
+    referring_physician: str = ""
+    weight_kg: float | None = None
+    height_m: float | None = None
+
+
+@dataclass(frozen=True)
+class Scanner:
+    """The machine that measured a scan."""
+
+    vendor: str = ""
+    model: str = ""
+    serial: str = ""
+    station: str = ""
+    institution: str = ""
+    field_strength_t: float | None = None
+    frequency_mhz: float | None = None
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """What the header says of the measurement as a whole."""
+
+    name: str = ""
+    description: str = ""
+    measurement_id: str = ""
+    sequence_name: str = ""
+    sequence_type: str = ""
+    series_number: int | None = None
+    series_date: date | None = None
+    series_time: time | None = None
+    body_part: str = ""
+    patient_position: str = ""
+    frame_of_reference_uid: str = ""
+    table_position_mm: Vector | None = None
+    repetition_time_ms: float | None = None
+    inversion_time_ms: float | None = None
+    flip_angle_deg: float | None = None
+    echo_train_length: int | None = None
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Where one image lies, in patient LPS millimetres. Rows are phase, columns are readout.
+
+    Attributes:
+        centre: The position of pixel [rows // 2, columns // 2].
+        read_dir, phase_dir: Unit vectors along a row and down a column.
+        spacing: The distance between rows, then between columns.
+    """
+
+    centre: Vector
+    read_dir: Vector
+    phase_dir: Vector
+    spacing: tuple[float, float]
+    thickness: float | None
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One image of a series. Counters start at 0."""
+
+    geometry: Geometry
+    echo: int = 0
+    repetition: int = 0
+    cardiac_phase: int = 0
+    echo_time_ms: float | None = None
+    trigger_time_ms: float | None = None
+
+
+@dataclass(frozen=True)
+class Series:
+    """The raw data of what becomes one DICOM series per method.
+
+    Attributes:
+        label: What sets it apart from the scan's other series, such as "echo 2". Often empty.
+        frames: The images, in the order in which a viewer should show them.
+        to_frames: Turns the core's image of `measurements` into magnitudes [frames, rows, columns]:
+            it removes oversampling, interpolates, and cuts a 3D slab into its partitions.
+    """
+
+    label: str
+    measurements: Measurements
+    frames: tuple[Frame, ...]
+    to_frames: Callable[[ComplexArray], NDArray[np.float32]]
+    is_3d: bool = False
+
+
+@dataclass(frozen=True)
+class Scan:
+    """One measurement that has passed every check.
+
+    Attributes:
+        series: Assembles the series one at a time. A noise measurement has none.
+        has_orientation: False if the raw data had no direction vectors. The frames then hold
+            stand-in axes, which must never be presented as real.
+        notes: Each rule that was applied to faulty or incomplete data, one line each.
+    """
+
+    identity: Identity
+    scanner: Scanner
+    protocol: Protocol
+    series: Callable[[], Iterator[Series]]
+    has_orientation: bool
+    notes: tuple[str, ...] = ()
