@@ -1,0 +1,67 @@
+"""The append-only chain of events, and the moves between states that it records."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from node.audit.columns import now, storable
+from node.audit.tables import Event, Scan
+from node.errors import NodeError
+from node.states import MOVES, NEEDS_REASON, State
+
+GENESIS = "0" * 64
+
+
+def link_hash(previous: str, event: Event) -> str:
+    """The SHA-256 over an event and the hash of the one before it."""
+    at = event.at.isoformat(timespec="microseconds")
+    fields = [previous, event.number, at, event.scan_id, event.kind, event.actor, event.data]
+    return hashlib.sha256(json.dumps(fields).encode()).hexdigest()
+
+
+def record(
+    session: Session,
+    scan_id: str | None,
+    kind: str,
+    data: Mapping[str, Any] | None = None,
+    actor: str | None = None,
+) -> None:
+    """Appends an event within a `Database.write` transaction. Without an actor, the node did it."""
+    last = select(Event.number, Event.hash).order_by(Event.number.desc()).limit(1)
+    number, previous = session.info.get("head") or session.execute(last).first() or (0, GENESIS)
+    event = Event(
+        number=number + 1,
+        at=now(),
+        scan_id=scan_id,
+        kind=kind,
+        actor=storable(actor or "node"),
+        data=json.dumps(data or {}, sort_keys=True, default=str),
+    )
+    event.hash = link_hash(previous, event)
+    session.add(event)
+    session.info["head"] = event.number, event.hash
+
+
+def move(
+    session: Session, scan: Scan, state: State, reason: str | None = None, actor: str | None = None
+) -> None:
+    """Changes a scan's state and records that. Staying in a state only renews the reason.
+
+    Raises:
+        NodeError: The state table has no such move.
+    """
+    old, state = scan.state, State(state)
+    if state in NEEDS_REASON and not reason:
+        raise ValueError(f"a scan cannot become {state} without a reason")
+    error = storable(reason) if reason and state in NEEDS_REASON else None
+    if (state, error) == (old, scan.error):
+        return
+    if state != old and state not in MOVES[old]:
+        raise NodeError(f"scan {scan.id} is {old}, so it cannot become {state}")
+    scan.state, scan.error, scan.updated_at = state, error, now()
+    record(session, scan.id, "state", {"from": old, "to": state, "reason": reason}, actor)
+    session.info.setdefault("moves", []).append((scan.id, state))

@@ -1,0 +1,117 @@
+"""The tables of scans, their reconstructions and the chain of events."""
+
+from datetime import datetime
+
+from sqlalchemy import BigInteger, Enum, ForeignKey, Index, UniqueConstraint
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from node.audit.columns import Json, Key, Table, now
+from node.audit.delivery_tables import ScanIdentity, Series
+from node.states import State
+
+
+class Scan(Table):
+    """One measurement, from its first byte on. Change `state` through `events.move` alone."""
+
+    __tablename__ = "scans"
+    __table_args__ = (Index(None, "state", "received_at"),)
+
+    id: Mapped[Key] = mapped_column(primary_key=True)
+    state: Mapped[State] = mapped_column(
+        Enum(State, native_enum=False, length=16, values_callable=lambda s: list(map(str, s))),
+        default=State.RECEIVING,
+    )
+    error: Mapped[str | None]
+    received_at: Mapped[datetime] = mapped_column(default=now, index=True)
+    updated_at: Mapped[datetime] = mapped_column(default=now)
+
+    source_kind: Mapped[str] = mapped_column(default="listener")
+    source: Mapped[str] = mapped_column(default="")
+    raw_sha256: Mapped[Key | None] = mapped_column(index=True)
+    raw_bytes: Mapped[int | None] = mapped_column(BigInteger)
+    raw_removed_at: Mapped[datetime | None]
+    content_sha256: Mapped[Key | None] = mapped_column(index=True)
+    duplicate_of: Mapped[Key | None] = mapped_column(ForeignKey("scans.id"))
+
+    scanner: Mapped[str] = mapped_column(default="", index=True)
+    scanner_details: Mapped[Json | None]
+    protocol: Mapped[str] = mapped_column(default="", index=True)
+    patient_id: Mapped[str] = mapped_column(default="", index=True)
+    patient_name: Mapped[str] = mapped_column(default="")
+    accession: Mapped[str] = mapped_column(default="", index=True)
+    study_uid: Mapped[str] = mapped_column(default="", index=True)
+    has_orientation: Mapped[bool] = mapped_column(default=True)
+    fft_sign: Mapped[int | None]
+
+    run: Mapped[int] = mapped_column(default=0)
+    """The number of the last reconstruction that finished, from 1."""
+    requested_method: Mapped[str | None]
+    worker_deaths: Mapped[int] = mapped_column(default=0)
+
+    runs: Mapped[list["Run"]] = relationship(back_populates="scan", order_by="Run.number")
+    identity: Mapped[ScanIdentity | None] = relationship()
+    series: Mapped[list[Series]] = relationship(back_populates="scan", order_by=Series.id)
+
+
+class Run(Table):
+    """One finished reconstruction of a scan, with all that is needed to repeat it."""
+
+    __tablename__ = "runs"
+    __table_args__ = (UniqueConstraint("scan_id", "number"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    scan_id: Mapped[Key] = mapped_column(ForeignKey("scans.id"))
+    number: Mapped[int]
+    started_at: Mapped[datetime]
+    finished_at: Mapped[datetime]
+    software: Mapped[str]
+    settings: Mapped[Json]
+    notes: Mapped[list[str]]
+
+    scan: Mapped[Scan] = relationship(back_populates="runs")
+    reconstructions: Mapped[list["Reconstruction"]] = relationship(
+        back_populates="run", order_by="Reconstruction.id"
+    )
+
+
+class Reconstruction(Table):
+    """What one method made of one series in one run."""
+
+    __tablename__ = "reconstructions"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), index=True)
+    series_index: Mapped[int]
+    label: Mapped[str]
+    method: Mapped[str]
+    model_name: Mapped[str | None]
+    model_sha256: Mapped[Key | None]
+    provenance: Mapped[Json]
+    noise_level: Mapped[float | None]
+    delta_shift: Mapped[float | None]
+    """The root mean square of δ − 1."""
+    gamma: Mapped[float | None]
+    held_out_error: Mapped[float | None]
+    adaptation: Mapped[Json]
+    timings: Mapped[Json]
+    sampling: Mapped[Json]
+    file: Mapped[str]
+    """The patient-free images, relative to `data_dir`."""
+    file_sha256: Mapped[Key]
+    pixels_sha256: Mapped[Key]
+
+    run: Mapped[Run] = relationship(back_populates="reconstructions")
+
+
+class Event(Table):
+    """One link of the chain. `data` is the very JSON text that was hashed."""
+
+    __tablename__ = "events"
+
+    number: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    at: Mapped[datetime]
+    scan_id: Mapped[Key | None] = mapped_column(index=True)
+    kind: Mapped[str]
+    actor: Mapped[str]
+    data: Mapped[str]
+    hash: Mapped[Key]

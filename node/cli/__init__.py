@@ -1,0 +1,87 @@
+"""The `biasrecon` command. Only the module of the command that is asked for gets imported."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from node.errors import NodeError
+
+# `node.cli.NAME` holds a function NAME, or a Typer group `app`.
+COMMANDS = {
+    "demo": "Stream a simulated scan through a node into an embedded PACS.",
+    "serve": "Run the node.",
+    "send": "Stream an MRD file to a node, as a scanner does.",
+    "recon": "Reconstruct a raw file into DICOM files.",
+    "inspect": "Say what a raw file holds and what the node would do with it.",
+    "status": "Show queues, held scans, destinations and disk.",
+    "check": "Try the configuration, database, disk, model, device and every DICOM peer.",
+    "audit": "Find out how each image was made.",
+    "scan": "Assign, retry, reprocess, resend or cancel a scan.",
+    "backup": "Copy the records and files of a node, also while it runs.",
+    "train": "Train a prior.",
+    "evaluate": "Compare reconstruction methods on fully sampled data.",
+    "model": "Manage model files.",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exits with 0 when done, 1 with one line that names the cause, or 2 for wrong usage."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        _app(arguments[0] if arguments else None)(arguments, prog_name="biasrecon")
+    except (NodeError, OSError, ValueError) as error:
+        if not _is_expected(error):
+            raise
+        print(f"error: {_one_line(error)}", file=sys.stderr)
+        sys.exit(1)
+
+
+def _app(wanted: str | None) -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_options)
+    for name, summary in COMMANDS.items():
+        if name != wanted:
+            app.command(name, help=summary)(lambda: None)
+        elif hasattr(module := import_module(f"node.cli.{name}"), "app"):
+            app.add_typer(module.app, name=name, help=summary, no_args_is_help=True)
+        else:
+            app.command(name)(getattr(module, name))
+    return app
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"biasrecon {version('biasrecon')}")
+        raise typer.Exit
+
+
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """An MRI reconstruction node: ISMRMRD in, DICOM out, every step audited. For research use."""
+    os.umask(0o077)
+
+
+def _is_expected(error: Exception) -> bool:
+    from adapters.scan import RefusedError
+    from recon_core.types import InputError
+
+    return isinstance(error, NodeError | OSError | RefusedError | InputError)
+
+
+def _one_line(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return " ".join(str(error).splitlines())

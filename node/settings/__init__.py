@@ -1,0 +1,1 @@
+"""The node's configuration: a TOML file, overridden by the environment."""

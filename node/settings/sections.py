@@ -1,0 +1,54 @@
+"""The sections for reconstruction, storage and monitoring."""
+
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+
+from node.settings.base import ConfigPath, Port, Section
+from node.settings.endpoint import Endpoint, is_loopback
+from recon_core.types import Method, Options
+
+
+class Reconstruction(Section):
+    method: Method = "biasrecon"
+    conventional: bool = True
+    fpc: bool = True
+    rpa: bool = True
+    model: ConfigPath | None = None
+    device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] | None = None
+    seed: NonNegativeInt = 0
+    stall_s: PositiveFloat = 900
+
+    def options(self, method: Method | None = None) -> Options:
+        return Options(
+            method or self.method, self.fpc, self.rpa, self.model, self.device, self.seed
+        )
+
+
+class Cluster(Section):
+    """A Dask scheduler whose workers solve the batches."""
+
+    address: Annotated[str, Field(pattern=r"^(tcp|tls)://.+:\d+$")]
+    ca_file: ConfigPath | None = None
+    certificate: ConfigPath | None = None
+    key: ConfigPath | None = None
+
+    @model_validator(mode="after")
+    def _encrypted_unless_local(self) -> Self:
+        address = urlsplit(self.address)
+        if address.scheme == "tcp" and not is_loopback(address.hostname or ""):
+            raise ValueError("a cluster on another machine needs a tls:// address")
+        if address.scheme == "tls" and not (self.ca_file and self.certificate and self.key):
+            raise ValueError("a tls:// address needs ca_file, certificate and key")
+        return self
+
+
+class Storage(Section):
+    min_free_gb: NonNegativeFloat = 2
+    keep_raw_days: NonNegativeFloat | None = None
+    remove_uncommitted: bool = False
+
+
+class Monitoring(Endpoint):
+    port: Port = 9102
