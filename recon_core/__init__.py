@@ -1,1 +1,29 @@
-"""Arrays in, arrays out."""
+"""MRI reconstruction: arrays in, arrays out. torch is loaded on first use, not on import."""
+
+from typing import TYPE_CHECKING, Any
+
+from recon_core.types import Adaptation, InputError, Measurements, Options, Provenance, Result
+
+if TYPE_CHECKING:
+    from recon_core.reconstruction import adapt, reconstruct, solve, warm_up
+
+__all__ = [
+    "Adaptation",
+    "InputError",
+    "Measurements",
+    "Options",
+    "Provenance",
+    "Result",
+    "adapt",
+    "reconstruct",
+    "solve",
+    "warm_up",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'recon_core' has no attribute '{name}'")
+    from recon_core import reconstruction
+
+    return getattr(reconstruction, name)

@@ -1,0 +1,1 @@
+"""The coil model: noise, compression and sensitivity maps."""

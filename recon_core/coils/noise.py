@@ -1,0 +1,47 @@
+"""Noise: whitening from a measured covariance, or its level from the data alone."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recon_core.sampling import Mask
+from recon_core.types import InputError
+
+OUTER_SHARE = 0.25
+DEAD_CHANNEL = 1e-5  # of the strongest noise variance
+
+
+def whitening(covariance: Tensor) -> tuple[Tensor, float]:
+    """A matrix that makes the coils' noise white, and the σ of its real part afterwards.
+
+    The matrix keeps the mean noise variance, and so the data's units. It drops dead channels, which
+    an exact inverse would amplify without bound.
+    """
+    variances, directions = torch.linalg.eigh(covariance.to(torch.complex128))
+    if not variances[-1] > 0:
+        raise InputError("the noise covariance is zero or negative")
+    alive = variances > DEAD_CHANNEL * variances[-1]
+    mean = variances[alive].mean()
+    gains = torch.where(alive, (mean / variances).sqrt(), 0)
+    return ((directions * gains) @ directions.mH).to(torch.complex64), float(mean / 2) ** 0.5
+
+
+def outer_samples(mask: Mask) -> Tensor:
+    """The sampled points that lie farthest out, as flat indices into the lines that hold any."""
+    lines = mask.any(1)
+    rows, columns = ((np.arange(size) - size // 2) / size for size in mask.shape)
+    radius = (rows[lines, None] ** 2 + columns**2 + 1) * mask[lines]
+    count = max(1, int(OUTER_SHARE * mask.sum()))
+    return torch.from_numpy(np.argpartition(radius.ravel(), -count)[-count:])
+
+
+def estimate_noise(samples: Tensor) -> Tensor:
+    """The σ of the noise's real part, [batch], from outer k-space [batch, coils, samples].
+
+    What signal remains there gathers in the larger eigenvalues of the coil covariance. Eigenvalues
+    of zero belong to dead or copied channels, and say nothing of the noise.
+    """
+    variances = torch.linalg.eigvalsh(samples @ samples.mH / samples.shape[-1])
+    alive = variances > DEAD_CHANNEL * variances[:, -1:]
+    smaller_half = alive & (alive.cumsum(1) <= (alive.sum(1, keepdim=True) // 2).clamp(min=1))
+    return ((variances * smaller_half).sum(1) / smaller_half.sum(1).clamp(min=1) / 2).sqrt()

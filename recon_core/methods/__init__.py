@@ -1,0 +1,25 @@
+"""The reconstruction methods by name. Each is imported only when it is asked for."""
+
+from pkgutil import resolve_name
+
+from recon_core.methods.base import Reconstructor
+from recon_core.types import InputError, Options
+
+RECONSTRUCTORS = {
+    "biasrecon": "recon_core.methods.default:BiasRecon",
+    "biasrecon-paper": "recon_core.methods.paper:Paper",
+    "sense": "recon_core.methods.linear:RegularisedSense",
+    "zero-filled": "recon_core.methods.linear:ZeroFilled",
+    "dds": "recon_core.baselines.dds:Dds",
+    "l1-wavelet": "recon_core.baselines.sparsity:L1Wavelet",
+    "tv": "recon_core.baselines.sparsity:TotalVariation",
+    "convdecoder": "recon_core.baselines.convdecoder:ConvDecoder",
+    "modl": "recon_core.baselines.modl:MoDLReconstructor",
+}
+
+
+def load_method(options: Options) -> Reconstructor:
+    if options.method not in RECONSTRUCTORS:
+        known = ", ".join(RECONSTRUCTORS)
+        raise InputError(f"there is no method '{options.method}'; choose from {known}")
+    return resolve_name(RECONSTRUCTORS[options.method])(options)

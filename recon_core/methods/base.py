@@ -1,0 +1,57 @@
+"""What every reconstruction method offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from recon_core.device import choose_device, network_dtype
+from recon_core.preparation import noise_level
+from recon_core.prior.files import PACKAGED, Model, load_model
+from recon_core.types import Adaptation, InputError, Measurements, Options, Provenance
+
+
+class Reconstructor(ABC):
+    """A method, bound to its options, device and model. Several threads may use it at once."""
+
+    # The kinds of model file that it can use. The first names its packaged weights.
+    model_kinds: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, options: Options):
+        self.options = options
+        self.device = choose_device(options.device)
+        self.model: Model | None = None
+        if self.model_kinds:
+            path = options.model or PACKAGED / f"{self.model_kinds[0]}.safetensors"
+            self.model = load_model(path, self.device)
+            if self.model.kind not in self.model_kinds:
+                raise InputError(
+                    f"{path} is a model of kind '{self.model.kind}', and the method "
+                    f"'{options.method}' needs '{' or '.join(self.model_kinds)}'"
+                )
+
+    @property
+    def provenance(self) -> Provenance:
+        dtype = network_dtype(self.device) if self.model else torch.float32
+        return Provenance(
+            method=self.options.method,
+            seed=self.options.seed,
+            device=torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "cpu",
+            precision=str(dtype).removeprefix("torch."),
+            torch_version=str(torch.__version__),
+            model_name=self.model.name if self.model else None,
+            model_sha256=self.model.sha256 if self.model else None,
+        )
+
+    def adapt(self, probe: Measurements, slices: int) -> Adaptation:
+        """Learn about a series of so many slices from a few of them, which share one mask."""
+        return Adaptation(noise_level(probe, self.device))
+
+    @abstractmethod
+    def solve(self, batch: Measurements, adaptation: Adaptation, indices: Sequence[int]) -> Tensor:
+        """The complex images [batch, phase, readout] of slices that share one mask.
+
+        `indices` are their places in the series. With the seed, they fix any random numbers.
+        """

@@ -1,0 +1,30 @@
+"""BiasRecon: the tuned sampler, with FPC and RPA fitted once per series."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from recon_core.adaptation import assumed_noise, fit_adaptation
+from recon_core.methods.base import Reconstructor
+from recon_core.preparation import prepare
+from recon_core.sampler import sample
+from recon_core.types import Adaptation, Measurements
+
+
+class BiasRecon(Reconstructor):
+    model_kinds = ("sampler",)
+
+    def adapt(self, probe: Measurements, slices: int) -> Adaptation:
+        assert self.model
+        return fit_adaptation(self.model.module, prepare(probe, self.device), slices, self.options)
+
+    def solve(self, batch: Measurements, adaptation: Adaptation, indices: Sequence[int]) -> Tensor:
+        assert self.model
+        problem = prepare(batch, self.device)
+        delta = None
+        if adaptation.delta_kept:
+            delta = torch.tensor(adaptation.delta, device=self.device).reshape(-1, 2)
+        noise = assumed_noise(problem, self.options.rpa)
+        x = sample(self.model.module, problem, delta, noise, adaptation.gamma_factor)
+        return problem.image(x, denoise=True)

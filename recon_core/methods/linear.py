@@ -1,0 +1,34 @@
+"""The conventional reconstructions, which use no prior."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from recon_core.fourier import root_sum_of_squares, to_image
+from recon_core.methods.base import Reconstructor
+from recon_core.preparation import normalised, prepare
+from recon_core.types import Adaptation, Measurements
+
+SENSE_STEPS = 16
+
+
+class ZeroFilled(Reconstructor):
+    """The root sum of squares of the inverse FFT, with the phase of the strongest coil."""
+
+    def solve(self, batch: Measurements, adaptation: Adaptation, indices: Sequence[int]) -> Tensor:
+        kspace, unit = normalised(batch.kspace, self.device)
+        coils = to_image(kspace)
+        strongest = root_sum_of_squares(coils.flatten(2), 2).argmax(1)
+        phase = coils.take_along_dim(strongest.reshape(-1, 1, 1, 1), 1)[:, 0].angle()
+        return torch.polar(root_sum_of_squares(coils) * unit[:, None, None], phase)
+
+
+class RegularisedSense(Reconstructor):
+    """SENSE with ESPIRiT maps, and a Tikhonov weight that follows the noise."""
+
+    def solve(self, batch: Measurements, adaptation: Adaptation, indices: Sequence[int]) -> Tensor:
+        problem = prepare(batch, self.device).cropped()
+        gamma = 1 / (0.002 + 16 * problem.noise**2)
+        steps = 1 if batch.kspace[0].any(0).all() else SENSE_STEPS
+        return problem.image(problem.fit_data(torch.zeros_like(problem.zero_filled), gamma, steps))

@@ -1,0 +1,1 @@
+"""The diffusion prior: its network, its FPC bands and its file format."""

@@ -1,0 +1,103 @@
+"""The score prior after tuning through the sampler, with the schedule that was learned with it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from recon_core.prior.denoiser import (
+    WIDTHS,
+    ScorePrior,
+    level_condition,
+    preconditioning,
+    run_network,
+    to_channels,
+    to_complex,
+)
+from recon_core.prior.unet import UNet
+
+STEPS, CG_STEPS = 8, 5
+
+
+class Schedule(NamedTuple):
+    """Each is [steps + 1, batch, 1, 1, 1]. Step 0 is the data step that makes the first image."""
+
+    sigma: Tensor
+    gamma: Tensor
+    noise_reuse: Tensor
+    momentum: Tensor
+
+
+class Estimate(NamedTuple):
+    """The denoised image, how uncertain each of its pixels is, and the network's memory."""
+
+    image: Tensor
+    spread: Tensor
+    memory: list[Tensor]
+
+
+class GuidedPrior(nn.Module):
+    """A denoiser for both map sets that also sees what the last data step changed."""
+
+    def __init__(
+        self, widths: Sequence[int] = WIDTHS, steps: int = STEPS, cg_steps: int = CG_STEPS
+    ):
+        super().__init__()
+        self.architecture = {"widths": list(widths), "steps": steps, "cg_steps": cg_steps}
+        self.skips, self.steps, self.cg_steps = len(widths), steps, cg_steps
+        # In: two images, two corrections, two eigenvalues. Out: two images, two spreads.
+        self.network = UNet(10, 6, 3, widths, memory=True)
+        self.tuning = nn.Parameter(torch.zeros(6 * (steps + 1)))
+
+    @classmethod
+    def from_score(cls, score: ScorePrior) -> "GuidedPrior":
+        """Starts as that score prior on the first set: every added input and output is zero."""
+        guided = cls(**score.architecture)
+        ours = guided.state_dict()
+        for name, value in score.state_dict().items():
+            target = ours[name].zero_()
+            if name == "network.down.0.kernel":
+                target, value = (v.view(len(v), 16, -1) for v in (target, value))
+            target[tuple(map(slice, value.shape))] = value
+        return guided
+
+    def schedule(self, noise: Tensor, assumed_noise: Tensor) -> Schedule:
+        """σ for a scan with this noise level, and γ = (σ / σ_noise)² as far as the maps are exact."""
+        level, rise, trust, floor, reuse, momentum = 4 * self.tuning.view(6, -1, 1, 1, 1, 1)
+        noise, assumed_noise = noise.reshape(-1, 1, 1, 1), assumed_noise.reshape(-1, 1, 1, 1)
+        fraction = torch.linspace(0, 1, self.steps + 1, device=noise.device).view_as(level)
+        sigma = torch.hypot(0.2 * 0.1**fraction * level.exp(), 0.7 * noise * rise.exp())
+        gamma = sigma**2 / ((assumed_noise * trust.exp()) ** 2 + (0.004 * floor.exp()) ** 2)
+        return Schedule(sigma, gamma, 0.5 + reuse, momentum)
+
+    def forward(
+        self,
+        x: Tensor,
+        sigma: Tensor,
+        correction: Tensor,
+        eigenvalues: Tensor,
+        scan: Tensor,
+        memory: Sequence[Tensor],
+        delta: Tensor | None,
+    ) -> Estimate:
+        """P2 on x [batch, 2, height, width]. `scan` holds the conditions of `scan_conditions`."""
+        gain_in, gain_skip, gain_out = preconditioning(sigma)
+        channels = to_channels(x)
+        inputs = [gain_in * channels, to_channels(correction) / sigma, 2 * eigenvalues - 1]
+        conditions = torch.cat([level_condition(sigma.reshape(-1, 1)), scan], 1)
+        output, memory = run_network(self.network, torch.cat(inputs, 1), conditions, delta, memory)
+        image = to_complex(torch.addcmul(gain_skip * channels, gain_out, output[:, :4]))
+        return Estimate(image, spread(eigenvalues, output[:, 4:]), memory)
+
+
+def scan_conditions(noise: Tensor, mask: Tensor) -> Tensor:
+    """The noise level and the acceleration, [batch, 2]."""
+    acceleration = -(4 * mask.float().mean()).log()
+    return torch.stack([level_condition(3 * noise), acceleration.expand_as(noise)], 1)
+
+
+def spread(eigenvalues: Tensor, learned: Tensor | float = 0.0) -> Tensor:
+    """About 1 where a map set holds signal and near 0 elsewhere, as the network corrects it."""
+    return functional.softplus(6 * (eigenvalues - 0.9) + learned)

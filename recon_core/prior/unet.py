@@ -1,0 +1,94 @@
+"""A small norm-free U-Net with additive skips, on which FPC acts."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from recon_core.prior.bands import scale_bands
+
+EMBEDDING = 64
+
+
+class Conv(nn.Module):
+    """A convolution whose weight is a matrix: Muon needs one, and it is channels-last as it is."""
+
+    def __init__(self, inputs: int, outputs: int, size: int, stride: int = 1, gain: float = 1.0):
+        super().__init__()
+        self.size, self.stride = size, stride
+        fan_in = inputs * size**2
+        self.kernel = nn.Parameter(torch.randn(outputs, fan_in) * gain / fan_in**0.5)
+        self.bias = nn.Parameter(torch.zeros(outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        kernel = self.kernel.to(x.dtype).view(len(self.bias), self.size, self.size, -1)
+        padding = (self.size - self.stride) // 2
+        bias = self.bias.to(x.dtype)
+        return functional.conv2d(x, kernel.permute(0, 3, 1, 2), bias, self.stride, padding)
+
+
+class Branch(nn.Module):
+    """Two convolutions, modulated by the conditions (FiLM)."""
+
+    def __init__(self, width: int):
+        super().__init__()
+        self.first = Conv(width, width, 3)
+        self.second = Conv(width, width, 3, gain=0.3)
+        self.film = nn.Linear(EMBEDDING, 2 * width)
+
+    def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
+        scale, shift = self.film(embedding)[..., None, None].chunk(2, 1)
+        x = torch.addcmul(shift.to(x.dtype), self.first(x), (1 + scale).to(x.dtype))
+        return self.second(functional.silu(x))
+
+
+class UNet(nn.Module):
+    """Works at half resolution and below, one level per width. Sides must divide by `multiple`.
+
+    With `memory`, each level also reads what it ended with in the call before (self-conditioning).
+    """
+
+    def __init__(
+        self, inputs: int, outputs: int, conditions: int, widths: Sequence[int], memory: bool
+    ):
+        super().__init__()
+        self.multiple = 2 ** len(widths)
+        self.embed = nn.Sequential(
+            nn.Linear(conditions, EMBEDDING), nn.SiLU(), nn.Linear(EMBEDDING, EMBEDDING), nn.SiLU()
+        )
+        self.down = nn.ModuleList(
+            [Conv(inputs, widths[0], 4, 2), *(Conv(a, b, 2, 2) for a, b in pairwise(widths))]
+        )
+        self.recall = nn.ModuleList(Conv(w, w, 1, gain=0) for w in widths if memory)
+        self.encode = nn.ModuleList(map(Branch, widths))
+        self.middle = Branch(widths[-1])
+        self.decode = nn.ModuleList(map(Branch, widths))
+        self.up = nn.ModuleList(
+            [
+                Conv(widths[0], 4 * outputs, 3, gain=0),
+                *(Conv(b, 4 * a, 1, gain=0.5) for a, b in pairwise(widths)),
+            ]
+        )
+
+    def forward(
+        self, x: Tensor, conditions: Tensor, delta: Tensor | None, memory: Sequence[Tensor] = ()
+    ) -> tuple[Tensor, list[Tensor]]:
+        """The output, and the memory for the next call. δ is [levels, 2] or [batch, levels, 2]."""
+        embedding = self.embed(conditions)
+        skips = []
+        for level, (down, encode) in enumerate(zip(self.down, self.encode, strict=True)):
+            x = down(x)
+            if memory:
+                x = x + self.recall[level](memory[level])
+            x = x + encode(x, embedding)
+            skips.append(x if delta is None else scale_bands(x, delta[..., level, :]))
+        x = self.middle(x, embedding)
+        remembered: list[Tensor] = []
+        for level in reversed(range(len(skips))):
+            x = x + skips[level]
+            x = x + self.decode[level](x, embedding)
+            remembered.insert(0, x)
+            x = functional.pixel_shuffle(self.up[level](x), 2)
+        return x, remembered

@@ -1,0 +1,94 @@
+"""The inverse problem y = A x + n for a batch of slices, in the units that the priors know."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from recon_core.fourier import power, root_sum_of_squares
+from recon_core.operators import Sense
+from recon_core.solvers import conjugate_gradient
+
+SECOND_SET_CROP = 0.7
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Slices that share one mask. Axes are as in `operators`.
+
+    Attributes:
+        data: y, as `sense.sample` gives it.
+        eigenvalues: ESPIRiT's, per map set: near 1 where the set holds signal.
+        noise: The σ of the real part of one sample, [batch].
+        scale: What brings an image back to the caller's units, [batch].
+    """
+
+    sense: Sense
+    data: Tensor
+    eigenvalues: Tensor
+    noise: Tensor
+    scale: Tensor
+
+    @cached_property
+    def zero_filled(self) -> Tensor:
+        """A^H y."""
+        return self.sense.adjoint(self.data)
+
+    def fit_data(
+        self, prior: Tensor, gamma: Tensor, steps: int, spread: Tensor | None = None
+    ) -> Tensor:
+        """P3: the x that lowers γ/2 ‖y − A x‖² + ½ ‖(x − prior) / spread‖², by conjugate gradient.
+
+        γ is [batch] or one number. `spread` is the prior's uncertainty at each pixel, by default 1.
+        """
+        damping = (1 / gamma).reshape(-1, 1, 1, 1).to(prior.dtype)
+        weight = torch.ones_like(damping) if spread is None else spread.to(prior.dtype)
+        change = conjugate_gradient(
+            lambda u: torch.addcmul(weight * self.sense.normal(weight * u), damping, u),
+            weight * (self.zero_filled - self.sense.normal(prior)),
+            steps,
+            axes=(1, *self.sense.axes),
+        )
+        return torch.addcmul(prior, weight, change)
+
+    def only(self, mask: Tensor) -> "Problem":
+        """The problem that a subset of the samples poses."""
+        return replace(self, sense=Sense(self.sense.maps, mask), data=self.data * mask)
+
+    def columns(self, index: Tensor | slice) -> "Problem":
+        """The problem of some readout positions. Only whole lines allow that."""
+        return replace(
+            self,
+            sense=Sense(self.sense.maps[..., index, :].contiguous(), self.sense.mask),
+            data=self.data[..., index, :].contiguous(),
+            eigenvalues=self.eigenvalues[..., index, :],
+        )
+
+    def cropped(self) -> "Problem":
+        """With the second map set cut to where it holds signal, as classical methods need it."""
+        keep = self.eigenvalues > SECOND_SET_CROP
+        keep[:, 0] = True
+        return replace(self, sense=Sense(self.sense.maps * keep[:, :, None], self.sense.mask))
+
+    def image(self, x: Tensor, denoise: bool = False) -> Tensor:
+        """The final complex image [batch, phase, readout], in the caller's units.
+
+        The measured samples are put back in each coil; the magnitude is then the root sum of
+        squares. With `denoise`, only what x fails to explain beyond the noise is put back.
+        """
+        coils = self.sense.expand(x)
+        residual = self.data - self.sense.sample(coils)
+        if denoise:
+            residual = residual * self._signal_share(residual)
+        coils = coils + self.sense.zero_fill(residual)
+        phase = (self.sense.maps[:, 0, 0] * x[:, 0]).angle()
+        magnitude = root_sum_of_squares(coils) * self.scale[:, None, None]
+        return torch.polar(magnitude, phase).mT
+
+    def _signal_share(self, residual: Tensor) -> Tensor:
+        """Wiener's gain for each phase-encode line of each coil."""
+        energy = power(residual).sum(2, keepdim=True)
+        count = self.sense.mask.expand(residual.shape[-2:]).sum(0)
+        noise_energy = 2 * self.noise.reshape(-1, 1, 1, 1) ** 2 * count
+        return (1 - noise_energy / (energy + 1e-30)).clamp(min=0)

@@ -1,0 +1,53 @@
+"""What the zeros in k-space say about how it was sampled."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recon_core.fourier import centre
+from recon_core.types import ComplexArray, InputError
+
+Mask = NDArray[np.bool_]
+CALIBRATION_LIMIT = 32
+# Integer receivers measure a true zero now and then. So few do not make a line incomplete.
+CHANCE_ZEROS = 0.02
+
+
+def sampling_mask(kspace: ComplexArray) -> Mask:
+    """The sampled points [phase, readout] of one slice [coils, phase, readout]."""
+    mask = np.any(kspace != 0, axis=0)
+    lines = mask.any(1)
+    if lines.any() and mask.any(0).all() and mask[lines].mean() >= 1 - CHANCE_ZEROS:
+        mask[lines] = True
+    return mask
+
+
+def has_whole_lines(mask: Mask) -> bool:
+    return bool((mask == mask[:, :1]).all())
+
+
+def full_centre(mask: Mask) -> tuple[int, int]:
+    """The size of the fully sampled block at the centre, grown evenly up to a limit."""
+    shape, growing = [0, 0], [0, 1]
+    if mask[mask.shape[0] // 2, mask.shape[1] // 2]:
+        shape = [1, 1]
+    while growing and all(shape):
+        axis = growing.pop(0)
+        shape[axis] += 1
+        fits = shape[axis] <= min(CALIBRATION_LIMIT, mask.shape[axis])
+        if fits and mask[centre(mask.shape[0], shape[0]), centre(mask.shape[1], shape[1])].all():
+            growing.append(axis)
+        else:
+            shape[axis] -= 1
+    return shape[0], shape[1]
+
+
+def calibration_shape(mask: Mask, coils: int) -> tuple[int, int]:
+    """The fully sampled centre, if it is large enough to give coil maps."""
+    shape = full_centre(mask)
+    needed = [min(size, 6 if coils > 1 else 1) for size in mask.shape]
+    if shape[0] < needed[0] or shape[1] < needed[1]:
+        raise InputError(
+            f"the fully sampled centre of k-space is {shape[0]} × {shape[1]} samples, and coil "
+            f"maps need {needed[0]} × {needed[1]}: acquire calibration lines"
+        )
+    return shape

@@ -1,0 +1,1 @@
+"""Training of the priors. It takes images as arrays and writes model files."""

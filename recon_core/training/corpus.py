@@ -1,0 +1,72 @@
+"""Training images, their split by subject, and how often each is drawn."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from recon_core.simulation.fields import Rng
+from recon_core.simulation.objects import random_object, random_shapes
+from recon_core.types import InputError
+
+VALIDATION_SHARE = 0.1
+PHANTOM_SHARE = 0.03
+
+
+@dataclass(frozen=True)
+class Slice:
+    """One 2D image, magnitude or complex, in any units."""
+
+    image: NDArray[np.generic]
+    subject: str
+    anatomy: str = ""
+
+    def tensor(self) -> Tensor:
+        dtype = np.complex64 if np.iscomplexobj(self.image) else np.float32
+        return torch.from_numpy(self.image.astype(dtype))
+
+
+class Corpus:
+    """Draws slices so that neither a large anatomy nor a large subject crowds out the others."""
+
+    def __init__(self, slices: Sequence[Slice]):
+        self.slices = slices
+        per_subject = Counter(item.subject for item in slices)
+        anatomies = np.array([item.anatomy for item in slices])
+        odds = np.array([per_subject[item.subject] ** -0.5 for item in slices])
+        for anatomy, count in Counter(anatomies).items():
+            odds[anatomies == anatomy] *= count**0.7 / odds[anatomies == anatomy].sum()
+        self.odds = odds / odds.sum()
+
+    def draw(self, rng: Rng) -> Tensor:
+        """A complex object that was made from a random slice or, rarely, a test phantom."""
+        if rng.random() < PHANTOM_SHARE:
+            return random_object(random_shapes(rng), rng)
+        return random_object(self.slices[rng.choice(len(self.slices), p=self.odds)].tensor(), rng)
+
+
+def split_by_subject(slices: Sequence[Slice]) -> tuple[list[Slice], list[Slice]]:
+    """Training and validation slices. No subject is in both, and no seed changes the split.
+
+    Each anatomy holds out subjects up to a tenth of its slices.
+    """
+    subjects = Counter(item.subject for item in slices)
+    if len(subjects) < 2:
+        raise InputError("training needs at least two subjects, so that one can be held out")
+    held_out = set()
+    for anatomy in sorted({item.anatomy for item in slices}):
+        sizes = Counter(item.subject for item in slices if item.anatomy == anatomy)
+        room = VALIDATION_SHARE * sizes.total()
+        for subject in np.random.default_rng(0).permutation(sorted(sizes)):
+            if sizes[subject] <= room:
+                held_out.add(subject)
+                room -= sizes[subject]
+    held_out = held_out or {min(sorted(subjects), key=subjects.__getitem__)}
+    return (
+        [item for item in slices if item.subject not in held_out],
+        [item for item in slices if item.subject in held_out],
+    )

@@ -1,0 +1,104 @@
+"""Small reconstruction problems with known answers, from simulated scans with estimated maps."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recon_core.fourier import power, to_image
+from recon_core.operators import Sense
+from recon_core.preparation import mix, pose, to_virtual_coils
+from recon_core.problem import Problem
+from recon_core.sampling import Mask
+from recon_core.simulation.fields import Rng, log_uniform
+from recon_core.simulation.masks import calibration_lines, random_lines, random_points
+from recon_core.simulation.scans import add_noise, random_scan
+from recon_core.training.corpus import Corpus
+from recon_core.types import Measurements
+
+ACCELERATIONS = (1, 2, 2, 3, 3, 4, 4, 4, 4, 4, 4, 4, 5, 6, 6, 8, 8, 8, 8, 8)
+NOISE_RANGE = (0.002, 0.07)
+STRIP_PIXELS = 9216
+POINT_MASK_SHARE = 0.12
+# Maps cost more than a strip, so each scan gives several, spaced apart in the order of training.
+USES_PER_SCAN, SPACING = 4, 7
+
+
+@dataclass(frozen=True)
+class Example:
+    """A problem of one slice, and its noise-free coil images [1, coils, readout, phase]."""
+
+    problem: Problem
+    truth: Tensor
+
+
+@dataclass(frozen=True)
+class _Scan:
+    example: Example
+    noise: float
+    acceleration: int
+    calibration: int
+
+
+class Examples:
+    """An endless numbered sequence. Each example depends on the seed and its number alone."""
+
+    def __init__(self, corpus: Corpus, seed: int, device: torch.device):
+        self.corpus, self.seed, self.device = corpus, seed, device
+        self._scan = lru_cache(2 * USES_PER_SCAN * SPACING)(self._simulate)
+
+    def whole(self, number: int) -> Example:
+        return self._simulate(number).example
+
+    def part(self, number: int) -> Example:
+        """Some columns of a scan, or a block of it, with a mask and noise of their own."""
+        rng = np.random.default_rng([self.seed, 1, number])
+        scan = self._scan(number // USES_PER_SCAN + number % USES_PER_SCAN * SPACING)
+        whole, energy = scan.example.problem, power(scan.example.truth[0]).sum(0).cpu()
+        if rng.random() < POINT_MASK_SHARE:
+            columns, lines = (_window(rng, energy.sum(axis), 96) for axis in (1, 0))
+            mask = random_points(rng, energy[columns, lines].T.shape, scan.acceleration)
+        else:
+            count = energy.shape[1]
+            columns, lines = (
+                _window(rng, energy.sum(1), STRIP_PIXELS // count // 8 * 8),
+                slice(None),
+            )
+            mask = random_lines(rng, count, scan.acceleration, scan.calibration)[:, None]
+        maps, eigenvalues, truth = (
+            array[..., columns, lines].contiguous()
+            for array in (whole.sense.maps, whole.eigenvalues, scan.example.truth)
+        )
+        sense = Sense(maps, torch.from_numpy(np.fft.ifftshift(mask.T)).to(self.device))
+        data = sense.sample(add_noise(truth, rng, scan.noise))
+        return Example(Problem(sense, data, eigenvalues, whole.noise, whole.scale), truth)
+
+    def _simulate(self, number: int) -> _Scan:
+        rng = np.random.default_rng([self.seed, 0, number])
+        kspace = random_scan(self.corpus.draw(rng), rng)
+        coils, lines = kspace.shape[:2]
+        acceleration = int(rng.choice(ACCELERATIONS))
+        if coils <= 2:
+            acceleration = (acceleration + 1) // 2
+        calibration = calibration_lines(lines, max(acceleration, 3))
+        if rng.random() < 0.25:
+            calibration = int(rng.integers(10, min(33, lines // 3 + 2)))
+        mask: Mask = random_lines(rng, lines, acceleration, calibration)
+        noise = log_uniform(rng, *NOISE_RANGE)
+        measured = add_noise(kspace, rng, noise).numpy() * mask[:, None]
+        virtual = to_virtual_coils(Measurements(measured[None]), self.device)
+        problem = pose(virtual)
+        truth = to_image(mix(virtual.mixing, kspace[None].to(self.device)).mT) / problem.scale
+        return _Scan(
+            Example(problem, truth), noise / problem.scale.item(), acceleration, calibration
+        )
+
+
+def _window(rng: Rng, energy: Tensor, width: int) -> slice:
+    """A run of indices, more likely where there is signal."""
+    width = min(max(width, 8), len(energy))
+    odds = energy.unfold(0, width, 1).sum(1).double().sqrt().numpy() + 1e-9
+    start = int(rng.choice(len(odds), p=odds / odds.sum()))
+    return slice(start, start + width)

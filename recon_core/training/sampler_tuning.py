@@ -1,0 +1,51 @@
+"""Stage 2: tuning the prior and its schedule through the sampler."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from recon_core.fourier import power
+from recon_core.prior.guided import GuidedPrior
+from recon_core.sampler import sample
+from recon_core.training.corpus import Corpus, Slice, split_by_subject
+from recon_core.training.examples import NOISE_RANGE, Example, Examples
+
+# Radiologists read magnitudes, but adaptation needs the phase to be right too.
+COMPLEX_WEIGHT = 0.15
+ERROR_FLOOR = 1e-5
+VALIDATION_SCANS = 12
+
+
+class SamplerTuning:
+    """A `Task` for a `GuidedPrior`. Its loss is a logarithm, so every example counts in dB."""
+
+    def __init__(self, model: nn.Module, slices: Sequence[Slice], seed: int):
+        self.model = model
+        device = next(model.parameters()).device
+        training, validation = map(Corpus, split_by_subject(slices))
+        self.examples = Examples(training, seed, device)
+        self.validation = [
+            Examples(validation, 0, device).whole(n) for n in range(VALIDATION_SCANS)
+        ]
+        self.description = {
+            "stage": "sampler",
+            "seed": seed,
+            "slices": len(training.slices),
+            "noise": list(NOISE_RANGE),
+        }
+
+    def loss(self, sample: int) -> Tensor:
+        magnitude_error, complex_error = self._errors(self.model, self.examples.part(sample))
+        return (magnitude_error + COMPLEX_WEIGHT * complex_error + ERROR_FLOOR).log()
+
+    def validate(self, model: nn.Module) -> float:
+        errors = torch.stack([self._errors(model, example)[0] for example in self.validation])
+        return -10 * errors.log10().mean().item()
+
+    def _errors(self, model: nn.Module, example: Example) -> tuple[Tensor, Tensor]:
+        assert isinstance(model, GuidedPrior)
+        x = sample(model, example.problem)
+        magnitudes = [(power(image).sum(1) + 1e-8).sqrt() for image in (x, example.truth)]
+        complex_error = power(x - example.problem.sense.combine(example.truth)).sum(1).mean()
+        return (magnitudes[0] - magnitudes[1]).square().mean(), complex_error
