@@ -1,7 +1,7 @@
 """The frozen values that the adapters share. All text is kept exactly as its source gave it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, time
 
 import numpy as np
@@ -14,6 +14,10 @@ Vector = tuple[float, float, float]
 
 class RefusedError(ValueError):
     """A scan that cannot be reconstructed correctly. The one-line message names the cause."""
+
+
+class IncompleteError(RefusedError):
+    """A scan whose data ends before the measurement did."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,29 @@ class Scanner:
     institution: str = ""
     field_strength_t: float | None = None
     frequency_mhz: float | None = None
+
+    @property
+    def is_siemens(self) -> bool:
+        return "siemens" in self.vendor.casefold()
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """What the MRD standard leaves to each scanner.
+
+    Attributes:
+        fft_sign: The sign of the exponent that takes k-space to the image. The wrong one turns
+            the image by 180°.
+        tick_ms: The unit of the readouts' time stamps.
+    """
+
+    fft_sign: int = 1
+    tick_ms: float = 1.0
+
+    @classmethod
+    def of(cls, scanner: Scanner) -> "Conventions":
+        """What is best supported for the scanner's vendor."""
+        return cls(-1, 2.5) if scanner.is_siemens else cls()
 
 
 @dataclass(frozen=True)
@@ -107,6 +134,7 @@ class Series:
     Attributes:
         label: What sets it apart from the scan's other series, such as "echo 2". Often empty.
         frames: The images, in the order in which a viewer should show them.
+        mask: The sampled points of the first image, [phase, readout], or [phase, partition] in 3D.
         to_frames: Turns the core's image of `measurements` into magnitudes [frames, rows, columns]:
             it removes oversampling, interpolates, and cuts a 3D slab into its partitions.
     """
@@ -116,6 +144,7 @@ class Series:
     frames: tuple[Frame, ...]
     to_frames: Callable[[ComplexArray], NDArray[np.float32]]
     is_3d: bool = False
+    mask: NDArray[np.bool_] = field(default_factory=lambda: np.ones((1, 1), bool))
 
 
 @dataclass(frozen=True)
@@ -127,6 +156,9 @@ class Scan:
         has_orientation: False if the raw data had no direction vectors. The frames then hold
             stand-in axes, which must never be presented as real.
         notes: Each rule that was applied to faulty or incomplete data, one line each.
+        slice_count: The slices of all series together, as the core will count them.
+        noise_source: "in scan", "measurement ID", or None if the noise has to be estimated.
+        contents: What each series holds, one line each.
     """
 
     identity: Identity
@@ -135,3 +167,7 @@ class Scan:
     series: Callable[[], Iterator[Series]]
     has_orientation: bool
     notes: tuple[str, ...] = ()
+    fft_sign: int = 1
+    slice_count: int = 0
+    noise_source: str | None = None
+    contents: tuple[str, ...] = ()

@@ -1,0 +1,1 @@
+"""ISMRMRD: its wire protocol, its files, its header, and the assembly of k-space."""

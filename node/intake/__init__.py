@@ -1,0 +1,1 @@
+"""The ways in: the MRD listener and the watch folder."""
