@@ -1,4 +1,4 @@
-"""FPC and RPA: fit δ and γ to a scan by how well the sampler predicts samples that it was not given.
+"""FPC and RPA: fit δ and γ to a scan by how well the sampler predicts held-out samples.
 
 The outer samples are split three ways. The sampler gets most. Each update of the fit holds out a
 fresh share. A last share is never seen by the fit, and decides whether its result is kept.

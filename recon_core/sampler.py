@@ -13,20 +13,21 @@ def sample(
     delta: Tensor | None = None,
     assumed_noise: Tensor | None = None,
     gamma_factor: Tensor | float = 1.0,
+    cg_steps: int | None = None,
 ) -> Tensor:
     """The image for each map set, [batch, 2, readout, phase]. It draws no random numbers.
 
     FPC acts through δ. RPA acts through the noise level that γ assumes, by default the problem's
     own, and a factor on γ.
     """
-    noise = problem.noise
+    noise, cg_steps = problem.noise, cg_steps or prior.cg_steps
     schedule = prior.schedule(noise, noise if assumed_noise is None else assumed_noise)
     sigma, gamma = schedule.sigma, schedule.gamma * gamma_factor
     scan = scan_conditions(noise, problem.sense.mask)
 
     # Start from a regularised SENSE image, whose aliasing plays the part of the first noise.
     correction = torch.zeros_like(problem.zero_filled)
-    x = fitted = problem.fit_data(correction, gamma[0], prior.cg_steps, spread(problem.eigenvalues))
+    x = fitted = problem.fit_data(correction, gamma[0], cg_steps, spread(problem.eigenvalues))
     memory: list[Tensor] = []
     for t in range(1, prior.steps + 1):
         # P2: denoise.
@@ -34,7 +35,7 @@ def sample(
             x, sigma[t], correction, problem.eigenvalues, scan, memory, delta
         )
         # P3: fit the data, most where the prior is least sure.
-        previous, fitted = fitted, problem.fit_data(denoised, gamma[t], prior.cg_steps, doubt)
+        previous, fitted = fitted, problem.fit_data(denoised, gamma[t], cg_steps, doubt)
         if t < prior.steps:
             # DDIM: carry the predicted noise on to the next level.
             reuse = schedule.noise_reuse[t] * sigma[t + 1] / sigma[t]

@@ -7,7 +7,7 @@ SMALL_MATRIX = 160 * 160
 
 
 def virtual_coils(coils: int, pixels: int) -> int:
-    """How many virtual coils to keep. Small matrices can afford more, and have more use for them."""
+    """How many virtual coils to keep. Small matrices can afford more, and need them more."""
     return min(coils, 16 if pixels <= SMALL_MATRIX else 12)
 
 

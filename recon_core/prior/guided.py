@@ -64,7 +64,7 @@ class GuidedPrior(nn.Module):
         return guided
 
     def schedule(self, noise: Tensor, assumed_noise: Tensor) -> Schedule:
-        """σ for a scan with this noise level, and γ = (σ / σ_noise)² as far as the maps are exact."""
+        """σ for this noise level, and γ = (σ / σ_noise)² as far as the maps are exact."""
         level, rise, trust, floor, reuse, momentum = 4 * self.tuning.view(6, -1, 1, 1, 1, 1)
         noise, assumed_noise = noise.reshape(-1, 1, 1, 1), assumed_noise.reshape(-1, 1, 1, 1)
         fraction = torch.linspace(0, 1, self.steps + 1, device=noise.device).view_as(level)

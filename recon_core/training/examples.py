@@ -21,7 +21,7 @@ from recon_core.types import Measurements
 ACCELERATIONS = (1, 2, 2, 3, 3, 4, 4, 4, 4, 4, 4, 4, 5, 6, 6, 8, 8, 8, 8, 8)
 NOISE_RANGE = (0.002, 0.07)
 STRIP_PIXELS = 9216
-POINT_MASK_SHARE = 0.12
+POINT_MASK_SHARE, UNWHITENED_SHARE = 0.12, 0.3
 # Maps cost more than a strip, so each scan gives several, spaced apart in the order of training.
 USES_PER_SCAN, SPACING = 4, 7
 
@@ -72,7 +72,10 @@ class Examples:
             for array in (whole.sense.maps, whole.eigenvalues, scan.example.truth)
         )
         sense = Sense(maps, torch.from_numpy(np.fft.ifftshift(mask.T)).to(self.device))
-        data = sense.sample(add_noise(truth, rng, scan.noise))
+        # Without a noise scan, noise from the body stays stronger in the first virtual coils.
+        excess = rng.uniform(0, 0.7) * (rng.random() < UNWHITENED_SHARE)
+        gains = 1 + excess * torch.linspace(1, 0, truth.shape[1], device=self.device) ** 2
+        data = sense.sample(add_noise(truth, rng, scan.noise * gains[:, None, None]))
         return Example(Problem(sense, data, eigenvalues, whole.noise, whole.scale), truth)
 
     def _simulate(self, number: int) -> _Scan:

@@ -15,6 +15,8 @@ from recon_core.training.examples import NOISE_RANGE, Example, Examples
 COMPLEX_WEIGHT = 0.15
 ERROR_FLOOR = 1e-5
 VALIDATION_SCANS = 12
+# With one fixed count, stopping CG early would take over the part of γ.
+CG_STEPS = (4, 5, 7, 4, 10, 5, 6, 4, 5)
 
 
 class SamplerTuning:
@@ -36,16 +38,20 @@ class SamplerTuning:
         }
 
     def loss(self, sample: int) -> Tensor:
-        magnitude_error, complex_error = self._errors(self.model, self.examples.part(sample))
+        magnitude_error, complex_error = self._errors(
+            self.model, self.examples.part(sample), CG_STEPS[sample % len(CG_STEPS)]
+        )
         return (magnitude_error + COMPLEX_WEIGHT * complex_error + ERROR_FLOOR).log()
 
     def validate(self, model: nn.Module) -> float:
         errors = torch.stack([self._errors(model, example)[0] for example in self.validation])
         return -10 * errors.log10().mean().item()
 
-    def _errors(self, model: nn.Module, example: Example) -> tuple[Tensor, Tensor]:
+    def _errors(
+        self, model: nn.Module, example: Example, cg_steps: int | None = None
+    ) -> tuple[Tensor, Tensor]:
         assert isinstance(model, GuidedPrior)
-        x = sample(model, example.problem)
+        x = sample(model, example.problem, cg_steps=cg_steps)
         magnitudes = [(power(image).sum(1) + 1e-8).sqrt() for image in (x, example.truth)]
         complex_error = power(x - example.problem.sense.combine(example.truth)).sum(1).mean()
         return (magnitudes[0] - magnitudes[1]).square().mean(), complex_error
