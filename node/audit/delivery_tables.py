@@ -19,8 +19,10 @@ class ScanIdentity(Table):
 
     scan_id: Mapped[Key] = mapped_column(ForeignKey("scans.id"), primary_key=True)
     status: Mapped[str] = mapped_column(default="pending", index=True)
+    """pending, settled or held."""
     reason: Mapped[str | None]
     source: Mapped[str | None]
+    """header, worklist or operator."""
     revision: Mapped[int] = mapped_column(default=0)
     header: Mapped[Json]
     identity: Mapped[Json | None]
@@ -28,7 +30,7 @@ class ScanIdentity(Table):
     patient_id: Mapped[str] = mapped_column(default="", index=True)
     exam_key: Mapped[Key] = mapped_column(default="", index=True)
     study_uid: Mapped[str] = mapped_column(default="", index=True)
-    frame_uid: Mapped[str] = mapped_column(default="")
+    frame_uid: Mapped[str] = mapped_column(default="", index=True)
     updated_at: Mapped[datetime] = mapped_column(default=now)
 
 
@@ -80,18 +82,23 @@ class Delivery(Table):
     """One series on its way to one destination."""
 
     __tablename__ = "deliveries"
-    __table_args__ = (Index(None, "destination", "state"),)
+    __table_args__ = (Index(None, "destination", "state", "next_attempt_at"),)
 
     id: Mapped[int] = mapped_column(primary_key=True)
     series_id: Mapped[int] = mapped_column(ForeignKey("series.id"), index=True)
     destination: Mapped[str]
     state: Mapped[str] = mapped_column(default="pending")
+    """pending, delivered, committed, held or cancelled."""
     attempts: Mapped[int] = mapped_column(default=0)
     failures: Mapped[int] = mapped_column(default=0)
+    """Answers in a row with a general failure status."""
     failing_since: Mapped[datetime | None]
+    no_room_since: Mapped[datetime | None]
     next_attempt_at: Mapped[datetime | None]
+    """When to send a pending series, or to ask for the commitment of a delivered one."""
     error: Mapped[str | None]
     transaction_uid: Mapped[Key | None] = mapped_column(index=True)
+    """The root of the commitment requests' UIDs, which end in the request's number."""
     commit_requests: Mapped[int] = mapped_column(default=0)
     delivered_at: Mapped[datetime | None]
     committed_at: Mapped[datetime | None]
@@ -108,6 +115,7 @@ class ImageDelivery(Table):
     delivery_id: Mapped[int] = mapped_column(ForeignKey("deliveries.id"), primary_key=True)
     image_id: Mapped[int] = mapped_column(ForeignKey("images.id"), primary_key=True)
     state: Mapped[str] = mapped_column(default="pending")
+    """pending, stored or committed."""
     status: Mapped[int | None]
     detail: Mapped[str | None]
     updated_at: Mapped[datetime | None]

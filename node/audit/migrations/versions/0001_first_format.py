@@ -44,6 +44,7 @@ def upgrade() -> None:
         sa.Column("has_orientation", sa.Boolean(), nullable=False),
         sa.Column("fft_sign", sa.Integer(), nullable=True),
         sa.Column("run", sa.Integer(), nullable=False),
+        sa.Column("is_reprocessed", sa.Boolean(), nullable=False),
         sa.Column("requested_method", sa.Text(), nullable=True),
         sa.Column("worker_deaths", sa.Integer(), nullable=False),
         sa.ForeignKeyConstraint(["duplicate_of"], ["scans.id"], name="fk_scans_duplicate_of"),
@@ -77,6 +78,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("scan_id", name="pk_identities"),
     )
     op.create_index("ix_identities_exam_key", "identities", ["exam_key"])
+    op.create_index("ix_identities_frame_uid", "identities", ["frame_uid"])
     op.create_index("ix_identities_patient_id", "identities", ["patient_id"])
     op.create_index("ix_identities_status", "identities", ["status"])
     op.create_index("ix_identities_study_uid", "identities", ["study_uid"])
@@ -90,10 +92,13 @@ def upgrade() -> None:
         sa.Column("software", sa.Text(), nullable=False),
         sa.Column("settings", sa.JSON(), nullable=False),
         sa.Column("notes", sa.JSON(), nullable=False),
+        sa.Column("has_outlier", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(["scan_id"], ["scans.id"], name="fk_runs_scan_id"),
         sa.PrimaryKeyConstraint("id", name="pk_runs"),
         sa.UniqueConstraint("scan_id", "number", name="uq_runs_scan_id_number"),
     )
+    op.create_index("ix_runs_finished_at", "runs", ["finished_at"])
+    op.create_index("ix_runs_has_outlier", "runs", ["has_outlier"])
     op.create_table(
         "series",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -126,6 +131,7 @@ def upgrade() -> None:
         sa.Column("attempts", sa.Integer(), nullable=False),
         sa.Column("failures", sa.Integer(), nullable=False),
         sa.Column("failing_since", sa.DateTime(), nullable=True),
+        sa.Column("no_room_since", sa.DateTime(), nullable=True),
         sa.Column("next_attempt_at", sa.DateTime(), nullable=True),
         sa.Column("error", sa.Text(), nullable=True),
         sa.Column("transaction_uid", sa.String(length=64), nullable=True),
@@ -135,7 +141,11 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["series_id"], ["series.id"], name="fk_deliveries_series_id"),
         sa.PrimaryKeyConstraint("id", name="pk_deliveries"),
     )
-    op.create_index("ix_deliveries_destination_state", "deliveries", ["destination", "state"])
+    op.create_index(
+        "ix_deliveries_destination_state_next_attempt_at",
+        "deliveries",
+        ["destination", "state", "next_attempt_at"],
+    )
     op.create_index("ix_deliveries_series_id", "deliveries", ["series_id"])
     op.create_index("ix_deliveries_transaction_uid", "deliveries", ["transaction_uid"])
     op.create_table(
@@ -165,6 +175,7 @@ def upgrade() -> None:
         sa.Column("delta_shift", sa.Double(), nullable=True),
         sa.Column("gamma", sa.Double(), nullable=True),
         sa.Column("held_out_error", sa.Double(), nullable=True),
+        sa.Column("outliers", sa.JSON(), nullable=False),
         sa.Column("adaptation", sa.JSON(), nullable=False),
         sa.Column("timings", sa.JSON(), nullable=False),
         sa.Column("sampling", sa.JSON(), nullable=False),

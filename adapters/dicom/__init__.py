@@ -1,0 +1,1 @@
+"""DICOM MR images: geometry, text rules, UIDs and the series writer."""

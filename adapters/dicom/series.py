@@ -1,0 +1,84 @@
+"""Writes a series as MR Image Storage files."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from adapters.dicom.attributes import frame_attributes, series_attributes
+from adapters.dicom.deidentify import deidentify, keyed
+from adapters.dicom.encoding import encode_attributes, encode_dataset, encode_file
+from adapters.dicom.images import ImageSeries
+from adapters.dicom.text import check_identity
+from adapters.dicom.uids import derive_uid
+from adapters.scan import Identity
+
+
+@dataclass(frozen=True)
+class WrittenFile:
+    uid: str
+    name: str
+    sha256: str
+
+
+@dataclass(frozen=True)
+class WrittenSeries:
+    uid: str
+    study_uid: str
+    number: int
+    description: str
+    files: tuple[WrittenFile, ...]
+
+
+def write_series(
+    images: ImageSeries,
+    identity: Identity,
+    folder: Path,
+    *,
+    source: str,
+    frame_uid: str = "",
+    number: int | None = None,
+    pseudonym_key: bytes | None = None,
+) -> WrittenSeries:
+    """Write `folder`/0001.dcm and onwards.
+
+    The series and image UIDs are digests of `source` and of all that the files hold, so different
+    files never share a UID.
+
+    Args:
+        source: Names the raw data. A missing study or frame of reference UID is derived from it.
+        number: The series number, if not the one that the images suggest.
+        pseudonym_key: Writes the de-identified copy that belongs to this key.
+
+    Raises:
+        RefusedError: DICOM cannot carry one of the identifiers.
+    """
+    check_identity(identity)
+    shared = series_attributes(images, identity)
+    shared.StudyInstanceUID = identity.study_uid or derive_uid("study", source, identity.patient_id)
+    shared.FrameOfReferenceUID = frame_uid or derive_uid("frame", source, identity.patient_id)
+    shared.SeriesNumber = number or images.facts.number
+    if pseudonym_key:
+        shared, source = deidentify(shared, images, pseudonym_key), keyed(pseudonym_key, source)
+
+    common = encode_dataset(shared)
+    frames = [encode_attributes(frame_attributes(images, frame)) for frame in images.facts.frames]
+    content = hashlib.sha256(images.pixels.data)
+    for elements in (common, *frames):
+        content.update(b"".join(elements.values()))
+    series_uid = derive_uid("series", source, content.hexdigest())
+
+    folder.mkdir(parents=True, exist_ok=True)
+    files = []
+    for index, (frame, pixels) in enumerate(zip(frames, images.pixels, strict=True), 1):
+        uid, name = derive_uid(series_uid, index), f"{index:04}.dcm"
+        place = encode_attributes({"SeriesInstanceUID": series_uid, "InstanceNumber": index})
+        data = encode_file(uid, common | frame | place, pixels.astype("<u2").tobytes())
+        (folder / name).write_bytes(data)
+        files.append(WrittenFile(uid, name, hashlib.sha256(data).hexdigest()))
+    return WrittenSeries(
+        series_uid,
+        str(shared.StudyInstanceUID),
+        int(shared.SeriesNumber),
+        shared.SeriesDescription,
+        tuple(files),
+    )

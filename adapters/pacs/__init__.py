@@ -1,0 +1,1 @@
+"""DICOM peers: storage, storage commitment and the modality worklist."""

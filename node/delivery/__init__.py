@@ -1,0 +1,1 @@
+"""From stored images to every PACS: the outbox, its queues and storage commitment."""

@@ -1,0 +1,99 @@
+"""The threads that take a scan from its header and its images to every destination."""
+
+from threading import Event
+
+from sqlalchemy import select
+
+from adapters.pacs.commitment import Report
+from adapters.pacs.peer import PeerError
+from adapters.pacs.report_listener import ReportListener
+from node.audit.database import Database
+from node.audit.delivery_tables import Delivery
+from node.delivery.committer import Committer
+from node.delivery.issuer import Issuer
+from node.delivery.peers import certificates
+from node.delivery.progress import hold, refresh
+from node.delivery.sender import Sender
+from node.errors import NodeError
+from node.identity.resolver import Resolver
+from node.settings.file import Settings
+from node.stage import Stage
+
+
+class Courier:
+    """Identifies, issues, sends and commits. All that it knows is in the rows, so it resumes.
+
+    Each destination has its own threads, so a dead one delays no other.
+
+    Attributes:
+        stages: The threads.
+    """
+
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self._settings, self._database = settings, database
+        self._stopping = Event()
+        self._listener: ReportListener | None = None
+        self._committers: list[Committer] = []
+        self._strays_held = False
+        self._issuer = Issuer(settings, database, self.wake)
+        self.stages = [
+            Stage("identity", Resolver(settings, database, self.wake).step),
+            Stage("outbox", self._issue),
+        ]
+        for entry in settings.destinations:
+            parts = settings, database, entry, self._stopping, self.wake
+            self.stages.append(Stage(f"delivery to {entry.name}", Sender(*parts).step))
+            if entry.commitment:
+                self._committers.append(committer := Committer(*parts))
+                self.stages.append(Stage(f"commitment by {entry.name}", committer.step))
+
+    def start(self) -> None:
+        if self._committers:
+            self._listener = self._listen()
+        for stage in self.stages:
+            stage.start()
+
+    def wake(self) -> None:
+        for stage in self.stages:
+            stage.wake()
+
+    def stop(self) -> None:
+        """Let images in flight finish. A thread that waits for a silent peer is left behind."""
+        self._stopping.set()
+        for timeout in (0, 2):
+            for stage in self.stages:
+                stage.stop(timeout)
+        if self._listener:
+            self._listener.close()
+
+    def _listen(self) -> ReportListener:
+        own = self._settings.dicom
+        address, tls = (own.host, own.port), certificates(own.tls)
+        try:
+            return ReportListener(address, own.ae_title, own.admits, tls, self._take)
+        except (OSError, PeerError) as error:
+            raise NodeError(
+                f"cannot take commitment reports on {own.host}:{own.port}: {error}; see [dicom]"
+            ) from error
+
+    def _take(self, report: Report) -> None:
+        for committer in self._committers:
+            committer.take(report)
+
+    def _issue(self) -> None:
+        if not self._strays_held:
+            self._hold_strays()
+            self._strays_held = True
+        self._issuer.step()
+
+    def _hold_strays(self) -> None:
+        """Deliveries to a destination that has left the settings would wait for ever."""
+        names = [entry.name for entry in self._settings.destinations]
+        strays = (
+            select(Delivery).filter_by(state="pending").where(Delivery.destination.not_in(names))
+        )
+        reason = "no longer configured; `biasrecon scan retry` sends to the present destinations"
+        with self._database.write() as session:
+            for delivery in session.scalars(strays).all():
+                hold(session, delivery, reason)
+                refresh(session, delivery.series.scan)

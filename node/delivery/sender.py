@@ -1,0 +1,186 @@
+"""Works through one destination's queue, a series at a time."""
+
+import hashlib
+import time
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from datetime import timedelta
+from pathlib import Path
+from threading import Event
+
+from sqlalchemy import Row, select, update
+from sqlalchemy.orm import Session
+
+from adapters.pacs.peer import PeerError, RejectedError, UnreachableError
+from adapters.pacs.status import Answer, Verdict
+from adapters.pacs.store import store
+from adapters.pacs.stow import stow
+from node.audit.columns import now
+from node.audit.database import Database
+from node.audit.delivery_tables import Delivery, Image, ImageDelivery
+from node.delivery.peers import dicom_peer, web_peer
+from node.delivery.progress import due, forgive, hold, note, postpone, refresh
+from node.delivery.settings import Destination
+from node.errors import NodeError
+from node.settings.file import Settings
+
+NO_ROOM_PATIENCE = timedelta(hours=1)
+MOST_FAILURES = 5
+_RECORD_EVERY_S = 1.0
+
+
+class UnsendableError(NodeError):
+    """Files that must not go to this destination."""
+
+
+class Sender:
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        destination: Destination,
+        stopping: Event,
+        wake: Callable[[], None],
+    ) -> None:
+        self._settings, self._database, self._destination = settings, database, destination
+        self._stopping, self._wake = stopping, wake
+
+    def step(self) -> bool:
+        """Send what the PACS lacks of the next series that is due. False if there is none."""
+        with self._database.read() as session:
+            delivery = session.scalar(due(self._destination.name, "pending").limit(1))
+        if delivery is None:
+            return False
+        with self._database.write() as session:
+            delivery = session.get_one(Delivery, delivery.id)
+            if delivery.state != "pending":
+                return True
+            delivery.attempts += 1  # From here on, a correction must assume that the PACS has it.
+            series, images = delivery.series, _unsent(session, delivery)
+        try:
+            if series.deidentified_for is None and self._destination.deidentified:
+                raise UnsendableError(
+                    "the files name the patient, but the destination is now de-identified; "
+                    "run `biasrecon scan retry`"
+                )
+            self._send(delivery.id, self._settings.data_dir / series.folder, images)
+        except (PeerError, UnsendableError) as error:
+            self._record(delivery.id, {}, error)
+        self._wake()
+        return True
+
+    def _send(self, delivery_id: int, folder: Path, images: Sequence[Row]) -> None:
+        ids = {image.uid: image.id for image in images}
+        heard: dict[int, Answer] = {}
+        recorded_at = time.monotonic()
+        try:
+            with closing(self._answers(_read(folder, images))) as answers:
+                for answer in answers if images else ():
+                    heard[ids[answer.uid]] = answer
+                    if not answer.is_stored or self._stopping.is_set():
+                        break
+                    if time.monotonic() - recorded_at > _RECORD_EVERY_S:
+                        if not self._record(delivery_id, heard):
+                            return
+                        heard, recorded_at = {}, time.monotonic()
+        finally:
+            self._record(delivery_id, heard)
+
+    def _answers(self, files: Iterator[tuple[str, bytes]]) -> Generator[Answer, None, None]:
+        if self._destination.url:
+            return stow(web_peer(self._destination), files)
+        return store(dicom_peer(self._settings, self._destination), files)
+
+    def _record(
+        self, delivery_id: int, heard: dict[int, Answer], error: Exception | None = None
+    ) -> bool:
+        """Write down the answers and what follows from them. False if the delivery has ended."""
+        with self._database.write() as session:
+            delivery = session.get_one(Delivery, delivery_id)
+            _record_answers(session, delivery, heard)
+            if delivery.state != "pending":
+                return False
+            if any(answer.is_stored for answer in heard.values()):
+                forgive(delivery)
+            if error:
+                _after_error(session, delivery, error)
+            elif failures := [answer for answer in heard.values() if not answer.is_stored]:
+                _after_failure(session, delivery, failures[0])
+            elif not _unsent(session, delivery, limit=1):
+                self._finish(session, delivery)
+            refresh(session, delivery.series.scan)
+            return delivery.state == "pending"
+
+    def _finish(self, session: Session, delivery: Delivery) -> None:
+        forgive(delivery)
+        delivery.state, delivery.delivered_at = "delivered", now()
+        delivery.next_attempt_at = now() if self._destination.commitment else None
+        note(session, delivery, "delivered", images=delivery.series.image_count)
+
+
+def _unsent(session: Session, delivery: Delivery, limit: int | None = None) -> Sequence[Row]:
+    images = select(Image.id, Image.uid, Image.file, Image.sha256).join(ImageDelivery)
+    images = images.where(
+        ImageDelivery.delivery_id == delivery.id, ImageDelivery.state == "pending"
+    )
+    return session.execute(images.order_by(ImageDelivery.image_id).limit(limit)).all()
+
+
+def _read(folder: Path, images: Sequence[Row]) -> Iterator[tuple[str, bytes]]:
+    """Each file, checked to be the very one that its UID names."""
+    for image in images:
+        path = folder / image.file
+        try:
+            content = path.read_bytes()
+        except (FileNotFoundError, PermissionError):
+            content = b""
+        if hashlib.sha256(content).hexdigest() != image.sha256:
+            raise UnsendableError(
+                f"{path} is missing or changed; restore it, or run `biasrecon scan reprocess`"
+            )
+        yield image.uid, content
+
+
+def _record_answers(session: Session, delivery: Delivery, heard: dict[int, Answer]) -> None:
+    rows = [
+        {
+            "delivery_id": delivery.id,
+            "image_id": image_id,
+            "state": "stored" if answer.is_stored else "pending",
+            "status": answer.status,
+            "detail": answer.comment or None,
+            "updated_at": now(),
+        }
+        for image_id, answer in heard.items()
+    ]
+    if rows:
+        session.execute(update(ImageDelivery), rows)
+    if warnings := Counter(a.meaning for a in heard.values() if a.verdict == Verdict.WARNING):
+        note(session, delivery, "stored with warnings", warnings=warnings)
+
+
+def _after_error(session: Session, delivery: Delivery, error: Exception) -> None:
+    if isinstance(error, RejectedError | UnsendableError):
+        hold(session, delivery, str(error))
+        return
+    waiting = [delivery]
+    if isinstance(error, UnreachableError):  # Then the rest of the queue need not find out too.
+        waiting = list(session.scalars(due(delivery.destination, "pending")))
+    for one in waiting:
+        one.no_room_since = None
+        postpone(session, one, str(error))
+
+
+def _after_failure(session: Session, delivery: Delivery, answer: Answer) -> None:
+    if answer.verdict == Verdict.NO_ROOM:
+        delivery.no_room_since = delivery.no_room_since or now()
+        given_up = now() - delivery.no_room_since >= NO_ROOM_PATIENCE
+    else:
+        delivery.failures += 1
+        given_up = answer.verdict == Verdict.REFUSED or delivery.failures >= MOST_FAILURES
+    reason = f"the PACS answered {answer.meaning}"
+    if given_up:
+        hold(session, delivery, f"{reason}; see its log, then run `biasrecon scan retry`")
+    else:
+        postpone(session, delivery, reason)

@@ -1,0 +1,1 @@
+"""Whose scan it is: the header, the worklist or an operator, and the exam it belongs to."""

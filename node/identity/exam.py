@@ -1,0 +1,31 @@
+"""Which scans form one exam."""
+
+import re
+from datetime import date
+
+from adapters.dicom.uids import derive_uid
+from adapters.scan import Identity, Protocol, Scanner
+from node.identity.names import name_parts
+
+
+def exam_key(
+    scan_id: str, identity: Identity, scanner: Scanner, protocol: Protocol, day: date
+) -> str:
+    """A UID that the scans of one exam share, and no scans of two patients.
+
+    With a patient ID, an exam is that patient's scans under one study UID, or else under one
+    accession number, or else on one scanner on one day.
+
+    Without one, only the scanner can show that the patient stayed the same: by one study UID or
+    frame of reference on one day, with no difference in what it says of the patient. Any other
+    scan is an exam of its own.
+    """
+    patient = identity.patient_id, name_parts(identity.patient_name)
+    visit = scanner.vendor, scanner.model, scanner.serial, scanner.station, day
+    if identity.patient_id:
+        return derive_uid("exam", patient, identity.study_uid or identity.accession or visit)
+    session = identity.study_uid or protocol.frame_of_reference_uid or scan_id
+    # Siemens numbers a measurement as SERIAL_PATIENT_STUDY_COUNTER.
+    registration = re.fullmatch(r"(\d+_[^_]*_[^_]*)_\d+", protocol.measurement_id)
+    details = identity.birth_date, identity.sex, identity.weight_kg, identity.accession
+    return derive_uid("exam", patient, visit, session, details, registration and registration[1])

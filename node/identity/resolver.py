@@ -1,0 +1,78 @@
+"""Identifies scans as they arrive, while their orders are still on the worklist."""
+
+import logging
+from collections.abc import Callable
+from datetime import datetime
+
+from sqlalchemy import select
+
+from adapters.pacs.peer import PeerError, RejectedError, UnreachableError
+from adapters.pacs.worklist import Order
+from node.audit.columns import now
+from node.audit.database import Database
+from node.audit.delivery_tables import ScanIdentity
+from node.audit.events import move, record
+from node.audit.tables import Scan
+from node.delivery.progress import next_try
+from node.identity.header import Header
+from node.identity.orders import ORDERS, candidates
+from node.identity.settling import decide, identity_row
+from node.settings.file import Settings
+from node.states import State
+
+log = logging.getLogger(__name__)
+
+
+class Resolver:
+    """Settles or holds each pending identity. A failed query leaves it pending, to be retried."""
+
+    def __init__(self, settings: Settings, database: Database, wake: Callable[[], None]) -> None:
+        self._settings, self._database, self._wake = settings, database, wake
+        self._retry_at: dict[str, datetime] = {}
+
+    def step(self) -> None:
+        pending = select(ScanIdentity).where(ScanIdentity.status == "pending")
+        with self._database.read() as session:
+            rows = session.scalars(pending.order_by(ScanIdentity.updated_at)).all()
+        self._retry_at = {row.scan_id: self._retry_at.get(row.scan_id, now()) for row in rows}
+        outage: PeerError | None = None
+        for row in rows:
+            if self._retry_at[row.scan_id] > now():
+                continue
+            header = Header.of(row)
+            try:
+                if outage:
+                    raise outage
+                self._decide(row.scan_id, candidates(self._settings, header))
+            except PeerError as error:
+                outage = error if isinstance(error, UnreachableError | RejectedError) else None
+                if header.identity.patient_id:
+                    self._postpone(row, error)
+                else:
+                    self._decide(row.scan_id, [])  # No answer could settle it.
+
+    def _decide(self, scan_id: str, orders: list[Order]) -> None:
+        with self._database.write() as session:
+            scan = session.get_one(Scan, scan_id)
+            row = identity_row(scan)
+            if row.status != "pending":
+                return
+            if orders:
+                row.candidates = ORDERS.dump_python(orders, mode="json")
+            identities = [order.identity for order in orders]
+            decide(session, scan, identities if self._settings.worklist else None)
+            if row.status == "held" and scan.state == State.DELIVERING:
+                move(session, scan, State.HELD, row.reason)
+        self._wake()
+
+    def _postpone(self, seen: ScanIdentity, error: PeerError) -> None:
+        self._retry_at[seen.scan_id] = next_try(seen.updated_at)
+        reason = f"waiting for the worklist: {error}"
+        if reason == seen.reason:
+            return
+        log.warning("scan %s is %s", seen.scan_id, reason)
+        with self._database.write() as session:
+            row = session.get_one(ScanIdentity, seen.scan_id)
+            if row.status == "pending":
+                row.reason = reason
+                record(session, row.scan_id, "worklist failed", {"reason": str(error)})

@@ -1,0 +1,43 @@
+"""Small reconstructed series for tests that need no raw data."""
+
+from dataclasses import replace
+from datetime import date
+
+import numpy as np
+
+from adapters.dicom.images import ImageSeries
+from adapters.dicom.series import write_series
+from adapters.scan import Frame, Geometry, Identity, Protocol, Scan, Scanner, Series
+from recon_core.types import AI_METHODS, Adaptation, Provenance, Result
+
+PATIENT = Identity("00123", "Doe^Jane", date(1980, 2, 29), "F")
+AXIAL = Geometry((0, 0, 0), (1, 0, 0), (0, 1, 0), (1, 1), 3)
+
+
+def make_images(
+    shape=(3, 16, 12),
+    *,
+    method="biasrecon",
+    magnitudes=None,
+    frames=None,
+    scanner=None,
+    protocol=None,
+    has_orientation=True,
+    label="",
+    seed=0,
+):
+    if magnitudes is None:
+        magnitudes = np.random.default_rng(seed).random(shape, np.float32)
+    frames = frames or [Frame(replace(AXIAL, centre=(0, 0, 4 * z))) for z in range(len(magnitudes))]
+    protocol = protocol or Protocol(name="t2_tra")
+    scan = Scan(Identity(), scanner or Scanner(), protocol, None, has_orientation)
+    weights = ("prior", "ab" * 32) if method in AI_METHODS else ()
+    made = Provenance(method, 7, "cpu", "float32", "2.13.0", *weights)
+    result = Result(magnitudes, Adaptation(0.02, (1.0, 1.1), 0.5), made)
+    return ImageSeries.of(scan, Series(label, None, tuple(frames), None), 0, magnitudes, result)
+
+
+def make_files(folder, shape=(3, 16, 12), source="scan"):
+    """Write a series, and give each file's path by its UID."""
+    written = write_series(make_images(shape), PATIENT, folder, source=source)
+    return {file.uid: folder / file.name for file in written.files}

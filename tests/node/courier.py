@@ -1,0 +1,108 @@
+"""A running courier that is fed reconstructed scans directly."""
+
+import json
+import time
+from contextlib import closing
+from itertools import count
+
+import pytest
+from sqlalchemy import select
+
+from adapters.scan import Protocol, Scanner
+from node.audit.database import Database
+from node.audit.delivery_tables import Delivery
+from node.audit.tables import Event, Scan
+from node.delivery.courier import Courier
+from node.delivery.folders import images_folder
+from node.delivery.gate import release
+from node.identity.header import register
+from node.settings.file import load_settings
+from node.states import State
+from tests.images import PATIENT, make_images
+from tests.node.commands import biasrecon
+
+_numbers = count(1)
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(toml, value)) + "]"
+    return json.dumps(value, default=str)
+
+
+class Site:
+    """Each destination is a dict of settings, with the name "pacs" unless it gives one."""
+
+    def __init__(self, folder, *destinations, **sections):
+        self.config = folder / "node.toml"
+        sections["destinations"] = [{"name": "pacs"} | entry for entry in destinations]
+        lines = [f"{key} = {toml(value)}" for key, value in sections.items()]
+        self.config.write_text("\n".join(['data_dir = "data"', *lines]))
+        self.settings = load_settings(self.config)
+        self.database = Database(self.settings, create=True)
+        self.courier = Courier(self.settings, self.database)
+
+    def __enter__(self):
+        self.courier.start()
+        return self
+
+    def __exit__(self, *_):
+        with closing(self.database):
+            self.courier.stop()
+
+    def add(self, identity=PATIENT, shape=(3, 16, 12), scanner=None, protocol=None, name="mr1"):
+        """A scan whose AI and SENSE series have just been reconstructed."""
+        scanner, protocol = scanner or Scanner(), protocol or Protocol(name="t2_tra")
+        scan_id = f"scan-{next(_numbers)}"
+        for method in ("biasrecon", "sense"):
+            images = make_images(shape, method=method, scanner=scanner, protocol=protocol)
+            images.save(images_folder(self.settings.data_dir, scan_id, 1))
+        with self.database.write() as session:
+            scan = Scan(id=scan_id, state=State.RECONSTRUCTING, run=1)
+            scan.scanner, scan.protocol = name, protocol.name
+            session.add(scan)
+            register(session, scan, identity, scanner, protocol)
+            release(session, self.settings, scan)
+        self.courier.wake()
+        return scan_id
+
+    def run(self, *arguments):
+        output = biasrecon(*arguments, "--config", self.config)
+        self.courier.wake()
+        return output
+
+    def scan(self, scan_id):
+        with self.database.read() as session:
+            scan = session.get_one(Scan, scan_id)
+            session.refresh(scan, ["identity", "series"])
+            return scan
+
+    def deliveries(self, destination="pacs"):
+        with self.database.read() as session:
+            rows = select(Delivery).filter_by(destination=destination).order_by(Delivery.id)
+            deliveries = session.scalars(rows).all()
+            for delivery in deliveries:
+                session.refresh(delivery, ["images"])
+            return deliveries
+
+    def events(self, kind):
+        with self.database.read() as session:
+            return session.scalars(select(Event).filter_by(kind=kind).order_by(Event.number)).all()
+
+    def until(self, condition):
+        deadline = time.monotonic() + 60
+        while not (value := condition()):
+            if time.monotonic() > deadline:
+                deliveries = [(row.state, row.error) for row in self.deliveries()]
+                troubles = [stage.trouble for stage in self.courier.stages]
+                states = [event.data for event in self.events("state")]
+                pytest.fail(f"timed out: {deliveries} {troubles} {states}")
+            self.courier.wake()
+            self.database.moved.wait(0.1)
+            self.database.moved.clear()
+        return value
+
+    def reaches(self, scan_id, state):
+        return self.until(lambda: (scan := self.scan(scan_id)).state == state and scan)
