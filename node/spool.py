@@ -21,7 +21,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Literal, Self
 
-from node.durable import sync, write_durably
+from adapters.durable import sync, write_durably
 from node.errors import NodeError
 from node.states import State
 
@@ -101,18 +101,16 @@ class Spool:
 
     Args:
         min_free_bytes: New data is refused below this, which leaves room to finish older scans.
+
+    Attributes:
         on_change: Called with a scan's id when it begins and when it ends. It must not block.
+        uploading: The ids of the scans that are coming in.
     """
 
-    def __init__(
-        self,
-        data_dir: Path,
-        min_free_bytes: int = 0,
-        on_change: Callable[[str], None] = lambda _: None,
-    ) -> None:
+    def __init__(self, data_dir: Path, min_free_bytes: int = 0) -> None:
         self.folder = data_dir / "spool"
         self.min_free_bytes = min_free_bytes
-        self.on_change = on_change
+        self.on_change: Callable[[str], None] = lambda _: None
         self.uploading: set[str] = set()
         self._whole: set[str] = set()
         self._read_all = False
@@ -150,7 +148,7 @@ class Spool:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.require_room()
         now = datetime.now(UTC)
-        entry = self[f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"]
+        entry = self[f"{now:%Y%m%d-%H%M%S}-{now.microsecond >> 12:02x}{secrets.token_hex(3)}"]
         entry.folder.mkdir()
         try:
             if header is not None:

@@ -20,7 +20,7 @@ from node.audit.tables import Scan
 from node.delivery.folders import images_folder, key_file, outbox_folder
 from node.delivery.progress import current_series
 from node.delivery.settings import Destination, rule_for
-from node.durable import sync, write_durably
+from adapters.durable import sync, write_durably
 from node.identity.settling import identity_row, settled_identity
 from node.settings.file import Settings
 
