@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+import torch
+
+from recon_core import adaptation, reconstruct
+from recon_core.prior.files import PACKAGED, load_model
+from tests.recon_core.scans import scan
+
+
+def test_gamma_falls_as_noise_rises():
+    found = [reconstruct(scan((96, 64), 8, noise=n)[0]).adaptation for n in (0.005, 0.02, 0.06)]
+    assert found[0].noise_level < found[1].noise_level < found[2].noise_level
+    assert found[0].gamma > found[1].gamma > found[2].gamma
+
+
+def test_either_adaptation_can_be_switched_off():
+    kspace, _ = scan()
+    without_fpc = reconstruct(kspace, fpc=False).adaptation
+    assert {step.delta for step in without_fpc.course} == {without_fpc.delta} == {(1.0,) * 6}
+    assert (without_fpc.delta_kept, without_fpc.fpc_stop) == (None, 0)
+    without_rpa = reconstruct(kspace, rpa=False).adaptation
+    assert {step.gamma for step in without_rpa.course} == {without_rpa.gamma}
+    assert without_rpa.course[-1].delta != (1.0,) * 6
+    assert (without_rpa.gamma_kept, without_rpa.rpa_stop) == (None, 0)
+
+
+def test_a_harmful_fit_is_not_kept(monkeypatch):
+    kspace, _ = scan((96, 64))
+    plain = reconstruct(kspace, fpc=False, rpa=False).image
+    monkeypatch.setattr(adaptation, "DELTA_RATE", 5.0)
+    result = reconstruct(kspace, rpa=False)
+    assert max(abs(gain - 1) for gain in result.adaptation.course[-1].delta) == 1
+    assert result.adaptation.delta_kept is False
+    np.testing.assert_array_equal(result.image, plain)
+
+
+def test_fpc_repairs_a_miscalibrated_prior(monkeypatch):
+    prior = load_model(PACKAGED / "sampler.safetensors", torch.device("cpu")).module
+    forward = prior.network.forward
+
+    def weak_skips(x, conditions, delta, memory):
+        return forward(x, conditions, 0.8 * (torch.ones(3, 2) if delta is None else delta), memory)
+
+    monkeypatch.setattr(prior.network, "forward", weak_skips)
+    kspace, _ = scan((96, 32), 8, slices=12)
+    adapted, plain = (reconstruct(kspace, fpc=on).adaptation for on in (True, False))
+    assert adapted.delta_kept
+    assert adapted.held_out_error < plain.held_out_error
+
+
+@pytest.mark.parametrize("acceleration", [1, 3])
+def test_the_fit_never_sees_the_samples_that_judge_it(monkeypatch, acceleration):
+    calls, error = [], adaptation._Predictor.error
+
+    def record(self, given, held_out, *rest):
+        calls.append((given, held_out))
+        return error(self, given, held_out, *rest)
+
+    monkeypatch.setattr(adaptation._Predictor, "error", record)
+    updates = reconstruct(scan(acceleration=acceleration)[0]).adaptation.fpc_stop
+    trial = calls[-1][1]
+    assert trial.any()
+    assert not trial[:, 25:39].any()  # the calibration lines, which the maps have seen
+    assert not any((given & held_out).any() for given, held_out in calls)
+    assert not any(((given | held_out) & trial).any() for given, held_out in calls[:updates])

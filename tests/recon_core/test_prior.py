@@ -1,0 +1,91 @@
+import json
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+from recon_core import InputError, reconstruct
+from recon_core.fourier import power
+from recon_core.prior.bands import scale_bands
+from recon_core.prior.files import PACKAGED, load_model, save_model
+from recon_core.prior.guided import GuidedPrior
+from recon_core.simulation.fields import complex_normal
+from tests.recon_core.scans import scan
+
+CPU = torch.device("cpu")
+SIGMA = torch.tensor([0.1])
+
+
+@pytest.fixture(scope="module")
+def score():
+    return load_model(PACKAGED / "score.safetensors", CPU).module
+
+
+@pytest.fixture(scope="module")
+def images():
+    clean = torch.from_numpy(scan((61, 50))[1]).to(torch.complex64)
+    return clean, clean + SIGMA * complex_normal(np.random.default_rng(0), *clean.shape)
+
+
+def test_delta_of_one_is_the_unchanged_network(score, images):
+    plain, ones = score(images[1], SIGMA), torch.ones(score.skips, 2)
+    assert torch.equal(score(images[1], SIGMA, ones), plain)
+    for index in range(ones.numel()):
+        delta = ones.clone()
+        delta.view(-1)[index] = 0.8
+        assert not torch.equal(score(images[1], SIGMA, delta), plain)
+
+
+@pytest.mark.parametrize("shape", [(32, 24), (17, 9), (3, 1)])
+def test_the_bands_are_fourier_bands(shape):
+    features = torch.randn(2, 3, *shape, generator=torch.Generator().manual_seed(0))
+    rows, columns = (torch.fft.fftfreq(size).abs() <= 0.125 + 1e-6 for size in shape)
+    gains = torch.where(rows[:, None] & columns, 0.5, 1.5)
+    expected = torch.fft.ifft2(torch.fft.fft2(features) * gains).real
+    torch.testing.assert_close(scale_bands(features, torch.tensor([0.5, 1.5])), expected)
+
+
+def test_the_packaged_score_prior_denoises(score, images):
+    clean, noisy = images
+    assert power(score(noisy, SIGMA) - clean).mean() < 0.3 * power(noisy - clean).mean()
+
+
+def test_the_guided_prior_starts_as_the_score_prior(score, images):
+    x = torch.stack([images[1], images[0]], 1)
+    guided = GuidedPrior.from_score(score)
+    found = guided(x, SIGMA, x, torch.ones(x.shape), torch.ones(1, 2), [], None).image[:, 0]
+    torch.testing.assert_close(found, score(images[1], SIGMA), atol=0.01, rtol=0)
+
+
+def test_packaged_weights_are_small_and_describe_themselves():
+    files = list(PACKAGED.glob("*.safetensors"))
+    assert sum(file.stat().st_size for file in files) <= 8_000_000
+    for file in files:
+        model = load_model(file, CPU)
+        assert model.kind == file.stem
+        assert model.training["step"] == model.training["steps"]
+
+
+def test_a_saved_model_comes_back(score, images, tmp_path):
+    save_model(score, tmp_path / "mine.safetensors", {"seed": 3})
+    model = load_model(tmp_path / "mine.safetensors", CPU)
+    assert (model.name, model.training) == ("mine", {"seed": 3})
+    assert torch.equal(model.module(images[1], SIGMA), score(images[1], SIGMA))
+
+
+def test_unusable_models_are_refused_with_the_cause(tmp_path):
+    kspace, _ = scan()
+    torch.save({"weight": torch.ones(1)}, tmp_path / "pickle")
+    safetensors.torch.save_file({"weight": torch.ones(1)}, tmp_path / "foreign")
+    safetensors.torch.save_file({}, tmp_path / "newer", {"biasrecon": json.dumps({"format": "9"})})
+    causes = {
+        tmp_path / "absent": "cannot read",
+        tmp_path / "pickle": "cannot read",
+        tmp_path / "foreign": "not a BiasRecon model",
+        tmp_path / "newer": "format is 9",
+        PACKAGED / "score.safetensors": "needs 'sampler'",
+    }
+    for path, cause in causes.items():
+        with pytest.raises(InputError, match=cause):
+            reconstruct(kspace, model=path)

@@ -1,0 +1,165 @@
+import json
+import subprocess
+import sys
+from dataclasses import asdict
+
+import numpy as np
+import pytest
+import torch
+
+from recon_core import InputError, Measurements, Options, adapt, reconstruct, solve
+from recon_core.fourier import crop
+from recon_core.simulation import head_kspace
+from recon_core.simulation.masks import gaussian_points
+from tests.recon_core.scans import psnr, rss, scan
+
+CORE_METHODS = ["biasrecon", "sense", "zero-filled"]
+
+
+def test_the_prior_beats_sense_and_sense_beats_zero_filling():
+    kspace, truth = scan((128, 96), coils=8, acceleration=4)
+    ours, sense, zero_filled = (psnr(reconstruct(kspace, m).image, truth) for m in CORE_METHODS)
+    assert ours > sense + 3
+    assert sense > zero_filled + 2
+
+
+@pytest.mark.parametrize("acceleration", [1, 2])
+@pytest.mark.parametrize("noise", [0.002, 0.01, 0.05])
+def test_light_acceleration_is_no_worse_than_sense(acceleration, noise):
+    kspace, truth = scan((96, 80), 8, noise=noise, acceleration=acceleration, calibration=24)
+    ours, sense = (psnr(reconstruct(kspace, m).image, truth) for m in ("biasrecon", "sense"))
+    assert ours > sense - 0.1
+
+
+@pytest.mark.parametrize("method", ["sense", "zero-filled"])
+def test_full_sampling_gives_the_root_sum_of_squares(method):
+    kspace, _ = scan((45, 38), acceleration=1)
+    np.testing.assert_allclose(np.abs(reconstruct(kspace, method).image), rss(kspace), atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_any_size_and_number_of_coils(seed):
+    rng = np.random.default_rng(seed)
+    shape, coils = tuple(map(int, rng.integers(24, 90, 2))), int(rng.choice([1, 2, 3, 7, 20]))
+    kspace, truth = scan(shape, coils, acceleration=2, seed=seed)
+    image = reconstruct(kspace).image
+    assert (image.shape, image.dtype) == (truth.shape, np.complex64)
+    assert psnr(image, truth) > psnr(rss(kspace), truth) - 0.5
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 16), (16, 1), (2, 3), (5, 7)])
+@pytest.mark.parametrize("method", CORE_METHODS)
+def test_tiny_matrices(shape, method):
+    kspace = crop(head_kspace(1, 3, (32, 32), 0.0), *shape)
+    image = np.abs(reconstruct(kspace, method).image)
+    assert np.linalg.norm(image - rss(kspace)) < 0.5 * np.linalg.norm(image)
+
+
+@pytest.mark.parametrize("unit", [2.0**-80, 2.0**80])
+@pytest.mark.parametrize("method", CORE_METHODS)
+def test_any_units(unit, method):
+    kspace, _ = scan()
+    scaled = reconstruct(kspace * np.float32(unit), method).image
+    np.testing.assert_allclose(scaled / unit, reconstruct(kspace, method).image, atol=1e-5)
+
+
+@pytest.mark.parametrize(("size", "calibration"), [(63, 23), (63, 24), (64, 23), (64, 24)])
+@pytest.mark.parametrize("method", CORE_METHODS)
+def test_a_point_source_does_not_move(size, calibration, method):
+    sampled = scan((size, size), 1, acceleration=2, calibration=calibration)[0] != 0
+    k = np.arange(size) - size // 2
+    point = np.exp(-2j * np.pi * (5 * k[:, None] - 9 * k) / size)
+    coils = np.array([1, 0.5j, -0.3])[:, None, None]
+    image = np.abs(reconstruct(sampled * coils * point, method).image[0])
+    assert np.unravel_index(image.argmax(), image.shape) == (size // 2 + 5, size // 2 - 9)
+
+
+def test_the_same_input_gives_the_same_pixels_in_any_form():
+    kspace, _ = scan(slices=2)
+    untouched, first = kspace.copy(), reconstruct(kspace)
+    frozen = kspace.copy()
+    frozen.flags.writeable = False
+    forms = (frozen, torch.tensor(kspace), kspace.astype(complex), np.asfortranarray(kspace))
+    for form in forms:
+        again = reconstruct(form)
+        np.testing.assert_array_equal(again.image, first.image)
+        assert again.adaptation == first.adaptation
+    np.testing.assert_array_equal(kspace, untouched)
+
+
+def test_reconstruct_is_adapt_then_solve():
+    series, options = Measurements(scan(slices=3)[0]), Options()
+    adaptation = adapt(series, options)
+    parts = [solve(series[i : i + 1], adaptation, options, first=i) for i in range(3)]
+    assert psnr(np.concatenate(parts), np.abs(reconstruct(series).image)) > 50
+
+
+@pytest.mark.parametrize("method", CORE_METHODS)
+def test_an_empty_slice_stays_empty(method):
+    kspace, _ = scan(slices=3)
+    kspace[1] = 0
+    done = []
+    image = reconstruct(kspace, method, progress=done.append).image
+    assert [bool(pixels.any()) for pixels in image] == [True, False, True]
+    assert sum(done) == 3
+    assert not reconstruct(0 * kspace, method).image.any()
+
+
+def test_a_slice_of_noise_gains_no_structure():
+    noisy, clean = scan(noise=0.02)[0], scan(noise=0.0)[0]
+    assert np.abs(reconstruct(noisy - clean).image).max() < rss(noisy - clean).max()
+
+
+def test_slices_may_be_sampled_differently():
+    full, truth = scan(slices=2, acceleration=1)
+    full[0] = scan(slices=2)[0][0]
+    full[1] *= gaussian_points(np.random.default_rng(0), full.shape[2:], 3, 12)
+    image = reconstruct(full).image
+    for index in (0, 1):
+        assert psnr(image[index], truth[index]) > psnr(rss(full)[index], truth[index]) + 4
+
+
+def test_a_separate_reference_scan_gives_the_maps():
+    kspace, truth = scan((96, 64), coils=8, acceleration=2, calibration=0)
+    reference = 40 * crop(head_kspace(1, 8, (96, 64), 0.01), 24, 32)
+    with pytest.raises(InputError, match="calibration lines"):
+        reconstruct(kspace)
+    for method in ("biasrecon", "sense"):
+        assert psnr(reconstruct(Measurements(kspace, reference), method).image, truth) > 28
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, complex(0, -np.inf)])
+def test_values_that_are_not_finite_are_refused(value):
+    kspace, _ = scan(slices=2)
+    kspace[1, 2, 32, 5] = value
+    with pytest.raises(InputError, match="slice 1 holds NaN or infinity"):
+        reconstruct(kspace)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda k: reconstruct(k[0]), "slices, coils"),
+        (lambda k: reconstruct(k[:0]), "slices, coils"),
+        (lambda k: reconstruct(k.real), "must be complex"),
+        (lambda k: reconstruct(k, "grappa"), "no method 'grappa'"),
+        (lambda k: reconstruct(k, device="cuda:99"), "no device 'cuda:99'"),
+        (lambda k: reconstruct(Measurements(k, k[:, :2])), "calibration data must be"),
+        (lambda k: reconstruct(Measurements(k, noise=np.eye(2))), "covariance must be"),
+        (lambda k: reconstruct(Measurements(k, noise=np.zeros((6, 6)))), "covariance is zero"),
+    ],
+)
+def test_bad_input_is_refused_with_its_cause(call, cause):
+    with pytest.raises(InputError, match=cause):
+        call(scan()[0])
+
+
+def test_the_adaptation_is_plain_json():
+    record = json.loads(json.dumps(asdict(reconstruct(scan()[0]).adaptation), allow_nan=False))
+    assert len(record["delta"]) == 6
+    assert len(record["course"]) == record["fpc_stop"] > 0
+
+
+def test_importing_the_core_does_not_load_torch():
+    check = "import sys, recon_core; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0

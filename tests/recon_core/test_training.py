@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+import torch
+
+from recon_core import InputError, reconstruct
+from recon_core.prior.denoiser import ScorePrior
+from recon_core.prior.guided import GuidedPrior
+from recon_core.simulation.objects import random_shapes
+from recon_core.training import loop, sampler_tuning
+from recon_core.training.corpus import Slice, split_by_subject
+from recon_core.training.loop import Plan, train
+from recon_core.training.sampler_tuning import SamplerTuning
+from recon_core.training.score_matching import ScoreMatching
+from tests.recon_core.scans import scan
+
+WIDTHS = (8, 8)
+
+
+@pytest.fixture(scope="module")
+def slices():
+    rng = np.random.default_rng(0)
+    return [Slice(random_shapes(rng, 80).numpy(), f"s{index % 4}") for index in range(8)]
+
+
+def score_task(slices):
+    torch.manual_seed(0)
+    return ScoreMatching(ScorePrior(WIDTHS), slices, seed=0)
+
+
+def test_no_subject_is_on_both_sides_of_the_split():
+    rng = np.random.default_rng(0)
+    subjects = rng.integers(60, size=400)
+    slices = [Slice(np.zeros(1), f"s{subject}", f"a{rng.integers(2)}") for subject in subjects]
+    training, validation = ({item.subject for item in side} for side in split_by_subject(slices))
+    assert training and validation and not training & validation
+    with pytest.raises(InputError, match="two subjects"):
+        split_by_subject(slices[:1])
+
+
+def test_training_improves_validation(slices, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "WARM_UP_STEPS", 1)
+    task = score_task(slices)
+    before = task.validate(task.model)
+    train(task, Plan(40, 1e-2), tmp_path / "score.safetensors", lambda _: None)
+    assert task.validate(task.model) > before + 0.5
+
+
+def test_a_resumed_run_equals_an_unbroken_one(slices, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "SAVE_EVERY", 2)
+    plan, whole, broken = Plan(4, 1e-2), tmp_path / "whole", tmp_path / "broken"
+
+    def interrupt(report):
+        if report.step == 3:
+            raise KeyboardInterrupt
+
+    train(score_task(slices), plan, whole, lambda _: None)
+    with pytest.raises(KeyboardInterrupt):
+        train(score_task(slices), plan, broken, interrupt)
+    reports = []
+    train(score_task(slices), plan, broken, reports.append)
+    assert [report.step for report in reports] == [3, 4]
+    assert broken.read_bytes() == whole.read_bytes()
+
+
+def test_a_tuned_sampler_reconstructs(slices, tmp_path, monkeypatch):
+    monkeypatch.setattr(sampler_tuning, "VALIDATION_SCANS", 1)
+    model, path = GuidedPrior(WIDTHS, steps=2), tmp_path / "site.safetensors"
+    train(SamplerTuning(model, slices, seed=0), Plan(6, 1e-2), path, lambda _: None)
+    assert model.tuning.any()
+    result = reconstruct(scan()[0], model=path)
+    assert (result.provenance.model_name, len(result.adaptation.delta)) == ("site", 4)
