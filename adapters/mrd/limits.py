@@ -35,3 +35,6 @@ class Limits:
             from adapters.scan import RefusedError  # Settings load this module, but not numpy.
 
             raise RefusedError(f"{what} is past the limit of limits.{name} = {limit:.10g}")
+
+
+DEFAULT_LIMITS = Limits()

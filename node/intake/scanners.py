@@ -63,11 +63,12 @@ def orientation_hold(
     entry = entry_for(entries, scanner)
     if not scanner.vendor or (entry and entry.orientation_verified):
         return None
+    other_sign = -conventions_for(entries, scanner).fft_sign
     mark = next(mark for mark in _MARKS if getattr(scanner, mark))
     return (
         "this scanner's orientation is unverified: scan an asymmetric phantom and compare with "
         "the scanner's own image (docs/scanner-setup.md), then add a [[scanners]] entry with "
         f"{mark} = {json.dumps(getattr(scanner, mark), ensure_ascii=False)} and "
-        f"orientation_verified = true (and fft_sign = {-(fft_sign or 1)} if the image is turned "
+        f"orientation_verified = true (and fft_sign = {other_sign} if the image is turned "
         "by 180°), and run `biasrecon scan retry`"
     )

@@ -1,0 +1,123 @@
+"""Finding the readouts from which an image's coil maps come."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from adapters.mrd.encoding import Encoding
+from adapters.mrd.grid import Grid
+from adapters.mrd.readouts import (
+    CALIBRATION_AND_IMAGING,
+    LINE,
+    PARTITION,
+    Heads,
+    Rows,
+    group_by,
+    has,
+)
+from adapters.mrd.selection import Selection
+from adapters.scan import RefusedError
+
+LEAST_LINES = 6
+MOST_LINES = 32
+NO_CALIBRATION = (
+    f"the scan is accelerated but has no calibration data: coil maps need {LEAST_LINES} adjacent "
+    "lines at the centre of k-space, embedded, separate or interleaved"
+)
+_FRAME_COUNTERS = ("contrast", "set", "phase", "repetition")
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """Readouts, and the line and partition of each on a grid."""
+
+    rows: Rows
+    y: NDArray[np.intp]
+    z: NDArray[np.intp]
+
+
+def place(heads: Heads, rows: Rows, y_offset: int, z_offset: int) -> Placed:
+    y, z = (heads["idx"][name][rows].astype(np.intp) for name in (LINE, PARTITION))
+    return Placed(rows, y + y_offset, z + z_offset)
+
+
+def reference_shape(grid: Grid) -> tuple[int, int]:
+    return min(grid.y.size, MOST_LINES), min(grid.z.size, MOST_LINES)
+
+
+def has_centre(mask: NDArray[np.bool_]) -> bool:
+    starts = [max(0, size // 2 - LEAST_LINES // 2) for size in mask.shape]
+    return bool(mask[tuple(slice(start, start + LEAST_LINES) for start in starts)].all())
+
+
+def split_calibration(
+    heads: Heads, selection: Selection, space: int, encoding: Encoding
+) -> tuple[Rows, Rows]:
+    """The rows that are image data in one encoding space, and those of its separate reference."""
+    spaces = heads["encoding_space_ref"]
+    imaging = selection.imaging[spaces[selection.imaging] == space]
+    own = selection.calibration[spaces[selection.calibration] == space]
+    if not len(own):
+        unclaimed = ~np.isin(spaces[selection.calibration], spaces[selection.imaging])
+        return imaging, selection.calibration[unclaimed]
+    if _is_separate(heads, imaging, own, encoding.calibration_mode):
+        both = imaging[has(heads["flags"][imaging], CALIBRATION_AND_IMAGING)]
+        return imaging, np.union1d(own, both)
+    return np.union1d(imaging, own), own[:0]
+
+
+def _is_separate(heads: Heads, imaging: Rows, calibration: Rows, mode: str) -> bool:
+    """Embedded lines fill the gaps between image lines, and are just as long."""
+    lengths = heads["number_of_samples"]
+    if (
+        mode in ("separate", "external")
+        or not np.isin(lengths[calibration], lengths[imaging]).all()
+    ):
+        return True
+    cells = np.zeros(len(heads), np.int64)
+    for name in (LINE, PARTITION, "slice", "average", *_FRAME_COUNTERS):
+        cells = cells * 65537 + heads["idx"][name]
+    return bool(np.isin(cells[calibration], cells[imaging]).mean() > 0.1)
+
+
+def separate_references(
+    heads: Heads, rows: Rows, encodings: tuple[Encoding, ...], encoding: Encoding, grid: Grid
+) -> dict[int, Placed]:
+    """For each slice, its first reference frame. Its lines may be numbered in their own way."""
+    references: dict[int, Placed] = {}
+    keys = [heads["idx"][name] for name in ("slice", *_FRAME_COUNTERS)]
+    for (index, *_), part in group_by(rows, *keys):
+        if index in references:
+            continue
+        own = encodings[heads["encoding_space_ref"][part[0]]]
+        axes = 3 if grid.is_3d else 2
+        if not np.allclose(own.encoded.fov[:axes], encoding.encoded.fov[:axes], rtol=0.01):
+            raise RefusedError("the calibration scan has another field of view than the image")
+        y, z = (-_centre(heads["idx"][name][part], own, name) for name in (LINE, PARTITION))
+        references[index] = _central(place(heads, part, y, z), grid)
+    return references
+
+
+def _centre(counters: NDArray[np.uint16], encoding: Encoding, name: str) -> int:
+    first, last = int(counters.min()), int(counters.max())
+    middle, limit = (first + last + 1) // 2, encoding.limits.get(name)
+    stated = limit.center if limit and limit.center is not None else middle
+    return stated if abs(stated - middle) <= (last - first) // 4 else middle
+
+
+def interleaved_reference(heads: Heads, rows: Rows, grid: Grid) -> Placed:
+    """The average of frames whose patterns are shifted against each other."""
+    y, z = (axis.offset - axis.size // 2 for axis in (grid.y, grid.z))
+    return _central(place(heads, rows, y, z), grid)
+
+
+def _central(about_zero: Placed, grid: Grid) -> Placed:
+    height, depth = reference_shape(grid)
+    y, z = about_zero.y + height // 2, about_zero.z + depth // 2
+    inside = (y >= 0) & (y < height) & (z >= 0) & (z < depth)
+    mask = np.zeros((height, depth), bool)
+    mask[y[inside], z[inside]] = True
+    if not has_centre(mask):
+        raise RefusedError(NO_CALIBRATION)
+    return Placed(about_zero.rows[inside], y[inside], z[inside])

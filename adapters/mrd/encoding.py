@@ -1,0 +1,88 @@
+"""What the header says of one encoding space."""
+
+from dataclasses import dataclass
+
+from adapters.mrd.elements import Values
+from adapters.mrd.readouts import LINE, PARTITION
+from adapters.scan import RefusedError
+
+_LIMIT_NAMES = {
+    LINE: "kspace_encoding_step_1",
+    PARTITION: "kspace_encoding_step_2",
+    **{name: name for name in ("average", "slice", "contrast", "phase", "repetition", "set")},
+}
+
+
+@dataclass(frozen=True)
+class Space:
+    """A matrix and its field of view in millimetres, as x, y and z. What is unknown is 0."""
+
+    matrix: tuple[int, ...]
+    fov: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Limit:
+    minimum: int
+    maximum: int
+    center: int | None
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """Names are in lower case.
+
+    Attributes:
+        limits: By the counter's name in a readout's header.
+        acceleration: Along lines and partitions. None if the header is silent.
+    """
+
+    encoded: Space
+    recon: Space
+    limits: dict[str, Limit]
+    trajectory: str
+    trajectory_name: str
+    acceleration: tuple[int, int] | None
+    calibration_mode: str
+    interleaving: str
+    multiband: int
+
+
+def read_encoding(values: Values) -> Encoding:
+    """A faulty number here would misplace the image, so it is refused instead of left out."""
+    notes_before = len(values.notes)
+    parallel = values["parallelImaging"]
+    factors = [parallel.integer(f"accelerationFactor/kspace_encoding_step_{n}") for n in (1, 2)]
+    limits = {
+        name: _limit(values, f"encodingLimits/{tag}")
+        for name, tag in _LIMIT_NAMES.items()
+        if values.text(f"encodingLimits/{tag}/maximum")
+    }
+    encoding = Encoding(
+        encoded=_space(values, "encodedSpace"),
+        recon=_space(values, "reconSpace"),
+        limits=limits,
+        trajectory=values.text("trajectory").lower(),
+        trajectory_name=values.text("trajectoryDescription/identifier").lower(),
+        acceleration=(max(factors[0] or 1, 1), max(factors[1] or 1, 1)) if any(factors) else None,
+        calibration_mode=parallel.text("calibrationMode").lower(),
+        interleaving=parallel.text("interleavingDimension").lower(),
+        multiband=parallel.integer("multiband/multiband_factor") or 1,
+    )
+    if unreadable := values.notes[notes_before:]:
+        raise RefusedError(unreadable[0].removesuffix(" and was left empty"))
+    return encoding
+
+
+def _space(values: Values, name: str) -> Space:
+    return Space(
+        tuple(max(values.integer(f"{name}/matrixSize/{axis}") or 0, 0) for axis in "xyz"),
+        tuple(max(values.number(f"{name}/fieldOfView_mm/{axis}") or 0, 0) for axis in "xyz"),
+    )
+
+
+def _limit(values: Values, path: str) -> Limit:
+    minimum, maximum, center = (
+        values.integer(f"{path}/{name}") for name in ("minimum", "maximum", "center")
+    )
+    return Limit(max(minimum or 0, 0), max(maximum or 0, 0), center)

@@ -1,0 +1,81 @@
+"""One group of an MRD HDF5 file."""
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from adapters.mrd.hdf5 import member, read_xml, refusing_damage
+from adapters.mrd.limits import Limits
+from adapters.mrd.raw import RawScan, Record
+from adapters.mrd.readouts import COMPRESSED, COMPRESSED_CAUSE, HEAD, Rows, has
+from adapters.scan import RefusedError
+
+_BLOCK = 256
+# A file up to this size is read once and kept. A larger one is read again, piece by piece.
+_KEEP_BYTES = 256 << 20
+
+
+class Hdf5Scan(RawScan):
+    """Rows are read whole: asked for one field, HDF5 reads the samples too and leaks them."""
+
+    def __init__(self, group: h5py.Group, name: str, limits: Limits) -> None:
+        self.name = name
+        self.xml = read_xml(member(group, "xml"), limits)
+        self._table = table = member(group, "data")
+        self._kept: list[Record] = []
+        if table is None:
+            self.heads = np.zeros(0, HEAD)
+            return
+        if not _is_readout_table(table):
+            raise RefusedError("the HDF5 file's data is not a table of MRD readouts")
+        limits.check("readouts", len(table), f"a scan of {len(table)} readouts")
+        file_size = unread = group.file.id.get_filesize()
+        heads = [np.zeros(0, HEAD)]
+        for start in range(0, len(table), _BLOCK):
+            block = table[start : start + _BLOCK]
+            heads.append(block["head"].astype(HEAD))
+            unread -= _checked_size(heads[-1], block)
+            if unread < 0:
+                raise RefusedError("the HDF5 file claims more readouts than it stores")
+            if file_size <= _KEEP_BYTES:
+                self._kept += _records(block)
+        self.heads = np.concatenate(heads)
+
+    def records(self, rows: Rows) -> list[Record]:
+        if self._kept:
+            return [self._kept[row] for row in rows]
+        wanted, order = np.unique(rows, return_inverse=True)
+        with refusing_damage():
+            found = _records(self._table[wanted])
+        return [found[index] for index in order]
+
+
+def _is_readout_table(table: h5py.Dataset) -> bool:
+    return (
+        isinstance(table, h5py.Dataset)
+        and table.ndim == 1
+        and set(table.dtype.names or ()) == {"head", "traj", "data"}
+        and table.dtype["head"].names == HEAD.names
+        and table.dtype["head"].itemsize <= 2 * HEAD.itemsize
+        and all(h5py.check_vlen_dtype(table.dtype[name]) == np.float32 for name in ("traj", "data"))
+    )
+
+
+def _records(block: NDArray[np.void]) -> list[Record]:
+    return list(zip(block["traj"], block["data"], strict=True))
+
+
+def _checked_size(heads: NDArray[np.void], block: NDArray[np.void]) -> int:
+    """The least number of bytes that these rows take in a file."""
+    if has(heads["flags"], COMPRESSED).any():
+        raise RefusedError(COMPRESSED_CAUSE)
+    samples = heads["number_of_samples"].astype(np.int64)
+    floats = {
+        "data": 2 * samples * heads["active_channels"],
+        "traj": samples * heads["trajectory_dimensions"],
+    }
+    for name, stated in floats.items():
+        if not np.array_equal(stated, list(map(len, block[name]))):
+            raise RefusedError("a readout's size is not what its own header says")
+    # A row that was never written reads as zeros, and must not count as free.
+    return int(np.maximum(4 * sum(floats.values()), 16).sum())

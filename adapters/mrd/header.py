@@ -1,0 +1,128 @@
+"""The XML header. Unknown elements, any order and missing optional values are all accepted."""
+
+from dataclasses import dataclass
+
+from adapters.mrd.elements import Values, parse_xml
+from adapters.mrd.encoding import Encoding, read_encoding
+from adapters.scan import Identity, Protocol, RefusedError, Scanner
+
+# Siemens protocols hold this inversion time whether or not they invert.
+_SIEMENS_UNUSED_TI = 300
+
+
+@dataclass(frozen=True)
+class Header:
+    """Attributes:
+    dependencies: The measurement id of each earlier scan, by its role in lower case.
+    parameters: The user parameters, by name in lower case.
+    """
+
+    identity: Identity
+    scanner: Scanner
+    protocol: Protocol
+    encodings: tuple[Encoding, ...]
+    echo_times_ms: tuple[float, ...]
+    coil_names: tuple[str, ...]
+    dependencies: dict[str, str]
+    parameters: dict[str, str]
+    notes: tuple[str, ...]
+
+
+def parse_header(xml: bytes) -> Header:
+    root = Values(parse_xml(xml.partition(b"\0")[0]), notes=[])
+    scanner = _scanner(root)
+    return Header(
+        identity=_identity(root),
+        scanner=scanner,
+        protocol=_protocol(root, scanner),
+        encodings=tuple(map(read_encoding, root.each("encoding"))),
+        echo_times_ms=tuple(root.numbers("sequenceParameters/TE")),
+        coil_names=tuple(root.texts("acquisitionSystemInformation/coilLabel/coilName")),
+        dependencies={
+            dependency.text("dependencyType").lower(): dependency.text("measurementID")
+            for dependency in root.each("measurementInformation/measurementDependency")
+        },
+        parameters={
+            parameter.text("name").lower(): parameter.text("value")
+            for parameter in root.each("userParameters/*")
+        },
+        notes=tuple(dict.fromkeys(root.notes)),
+    )
+
+
+def _identity(root: Values) -> Identity:
+    for name in ("patientID", "patientName"):
+        if len(set(root.texts(f"subjectInformation/{name}"))) > 1:
+            raise RefusedError(f"the header gives more than one {name}")
+    subject, study = root["subjectInformation"], root["studyInformation"]
+    sex = subject.text("patientGender").upper()
+    return Identity(
+        patient_id=root.text("subjectInformation/patientID"),
+        patient_name=root.text("subjectInformation/patientName"),
+        birth_date=subject.day("patientBirthdate"),
+        sex=sex[0] if sex in ("M", "F", "O", "MALE", "FEMALE", "OTHER") else "",
+        weight_kg=_plausible(subject, "patientWeight_kg", 1000),
+        height_m=_plausible(subject, "patientHeight_m", 3),
+        accession=study.text("accessionNumber"),
+        study_uid=study.text("studyInstanceUID"),
+        study_id=study.text("studyID"),
+        study_description=study.text("studyDescription"),
+        study_date=study.day("studyDate"),
+        study_time=study.clock("studyTime"),
+        referring_physician=study.text("referringPhysicianName"),
+    )
+
+
+def _scanner(root: Values) -> Scanner:
+    system = root["acquisitionSystemInformation"]
+    hertz = _plausible(root["experimentalConditions"], "H1resonanceFrequency_Hz", 2e9)
+    return Scanner(
+        vendor=system.text("systemVendor"),
+        model=system.text("systemModel"),
+        serial=system.text("deviceSerialNumber") or system.text("deviceID"),
+        station=system.text("stationName"),
+        institution=system.text("institutionName"),
+        field_strength_t=_plausible(system, "systemFieldStrength_T", 50),
+        frequency_mhz=hertz and hertz / 1e6,
+    )
+
+
+def _protocol(root: Values, scanner: Scanner) -> Protocol:
+    measurement, sequence = root["measurementInformation"], root["sequenceParameters"]
+    table = measurement["relativeTablePosition"]
+    x, y, z = (table.number(axis) or 0.0 for axis in "xyz")
+    repetition_time = _plausible(sequence, "TR", 1e7)
+    return Protocol(
+        name=measurement.text("protocolName"),
+        description=measurement.text("seriesDescription"),
+        measurement_id=measurement.text("measurementID"),
+        sequence_name=measurement.text("sequenceName"),
+        sequence_type=sequence.text("sequence_type"),
+        series_number=measurement.integer("initialSeriesNumber"),
+        series_date=measurement.day("seriesDate"),
+        series_time=measurement.clock("seriesTime"),
+        body_part=root.text("studyInformation/bodyPartExamined"),
+        patient_position=measurement.text("patientPosition"),
+        frame_of_reference_uid=measurement.text("frameOfReferenceUID"),
+        table_position_mm=(x, y, z) if table else None,
+        repetition_time_ms=repetition_time,
+        inversion_time_ms=_inversion_time(sequence, scanner),
+        flip_angle_deg=_plausible(sequence, "flipAngle_deg", 360),
+        echo_train_length=int(_plausible(root["encoding"], "echoTrainLength", 65535) or 0) or None,
+    )
+
+
+def _inversion_time(sequence: Values, scanner: Scanner) -> float | None:
+    if len(set(sequence.texts("TI"))) > 1:
+        return None
+    inversion_time = _plausible(sequence, "TI", 1e6)
+    return None if scanner.is_siemens and inversion_time == _SIEMENS_UNUSED_TI else inversion_time
+
+
+def _plausible(values: Values, path: str, most: float) -> float | None:
+    """A positive number. Converters write 0 for one that they do not know."""
+    number = values.number(path)
+    if number and not 0 < number <= most:
+        values.notes.append(f"the header's {path} is impossible and was left empty")
+        return None
+    return number or None

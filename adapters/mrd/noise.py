@@ -1,0 +1,129 @@
+"""Noise measurements: their covariance, and the store that keeps them for later scans."""
+
+import hashlib
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft
+
+from adapters.durable import write_durably
+from adapters.mrd.header import Header
+from adapters.mrd.limits import Limits
+from adapters.mrd.raw import RawScan
+from adapters.mrd.readouts import Rows, group_by
+from adapters.mrd.selection import select
+from adapters.scan import RefusedError
+from recon_core.types import ComplexArray
+
+FORMAT = 1
+_BLOCK = 64
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The covariance [coils, coils] of one sample taken over `dwell_us`."""
+
+    covariance: NDArray[np.complex128]
+    dwell_us: float
+    coil_names: tuple[str, ...]
+
+    def for_coils(self, names: tuple[str, ...], count: int) -> "Noise | None":
+        """In the order of another scan's channels. None if those are not the same channels."""
+        own = self.coil_names
+        if len(own) == len(self.covariance) and len(names) == count and own != names:
+            if len(set(own)) < len(own) or not set(names) <= set(own):
+                return None
+            order = [own.index(name) for name in names]
+            return Noise(self.covariance[np.ix_(order, order)], self.dwell_us, names)
+        return self if count == len(self.covariance) else None
+
+    def at_dwell(self, dwell_us: float) -> ComplexArray:
+        known = 0.01 < dwell_us < 1e5 and 0.01 < self.dwell_us < 1e5
+        return (self.covariance * (self.dwell_us / dwell_us if known else 1)).astype(np.complex64)
+
+
+def measure_noise(raw: RawScan, rows: Rows, header: Header, coils: int | None) -> Noise | None:
+    """From the largest group of like readouts, with `coils` channels if there is such a group.
+
+    A receiver's filter falls off at the edges of its band, so only the central half counts. That
+    measures what the header's relative noise bandwidth would only assume.
+    """
+    heads = raw.heads
+    keys = (heads["active_channels"], heads["number_of_samples"])
+    (channels, samples), rows = max(
+        group_by(rows, *keys), key=lambda group: (group[0][0] == coils, len(group[1]))
+    )
+    head = heads[rows[0]]
+    kept = slice(int(head["discard_pre"]), max(0, samples - int(head["discard_post"])))
+    length = len(range(samples)[kept])
+    if not channels or len(rows) * length < 4 * channels:
+        return None
+    central = np.abs(fft.fftfreq(length)) <= 0.25
+    total = np.zeros((channels, channels), np.complex128)
+    with np.errstate(all="ignore"):
+        for start in range(0, len(rows), _BLOCK):
+            data = raw.samples(rows[start : start + _BLOCK])[..., kept].astype(np.complex128)
+            band = fft.fft(data, norm="ortho")[..., central].swapaxes(0, 1).reshape(channels, -1)
+            total += band @ band.conj().T
+        covariance = total / (len(rows) * central.sum())
+        if not 1e-30 < np.abs(covariance).max() < 1e30:
+            return None
+    return Noise(covariance, float(head["sample_time_us"]), header.coil_names)
+
+
+class NoiseStore:
+    """Noise by scanner and measurement id. With a folder, it outlasts the process."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = folder
+        self._recent: dict[str, Noise] = {}
+
+    def take_from(
+        self, raw: RawScan, header: Header, limits: Limits, notes: list[str]
+    ) -> Noise | None:
+        """A measurement's own noise, which later scans may then name."""
+        selection, channels = select(raw.heads, []), raw.heads["active_channels"]
+        if not len(selection.noise):
+            return None
+        limits.check("coils", channels[selection.noise].max(), "the noise scan's number of coils")
+        coils = int(channels[selection.imaging[0]]) if len(selection.imaging) else None
+        noise = measure_noise(raw, selection.noise, header, coils)
+        if noise is None:
+            notes.append("the noise readouts are too few, empty or not finite, and were not used")
+        elif header.protocol.measurement_id and not self._keep(header, noise):
+            notes.append("other noise is already stored under this measurement id, and stays")
+        return noise
+
+    def _keep(self, header: Header, noise: Noise) -> bool:
+        """False if other noise has this id. That stays, as earlier scans have used it."""
+        measurement_id = header.protocol.measurement_id
+        if (known := self.find(header, measurement_id)) is not None:
+            return known.covariance.shape == noise.covariance.shape and np.allclose(
+                known.covariance, noise.covariance, rtol=1e-4, atol=0
+            )
+        name = _name(header, measurement_id)
+        self._recent[name] = noise
+        if self._folder:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            np.savez(content := BytesIO(), format=FORMAT, **vars(noise))
+            write_durably(self._folder / name, content.getvalue())
+        return True
+
+    def find(self, header: Header, measurement_id: str) -> Noise | None:
+        name = _name(header, measurement_id)
+        if name in self._recent or not self._folder or not (self._folder / name).exists():
+            return self._recent.get(name)
+        with np.load(self._folder / name) as stored:
+            if stored["format"] != FORMAT:
+                raise RefusedError("the stored noise was written by a newer version of BiasRecon")
+            names = tuple(stored["coil_names"].tolist())
+            return Noise(stored["covariance"], float(stored["dwell_us"]), names)
+
+
+def _name(header: Header, measurement_id: str) -> str:
+    """A measurement id may hold a patient's number, so no file is named after it."""
+    key = f"{header.scanner.serial}\0{measurement_id}"
+    return hashlib.sha256(key.encode()).hexdigest()[:32] + ".npz"

@@ -1,0 +1,151 @@
+"""From raw measurements to a `Scan` that has passed every check."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from adapters.mrd.assembly import Assembler
+from adapters.mrd.completeness import STOPPED
+from adapters.mrd.geometry import Layout, lay_out
+from adapters.mrd.header import Header, parse_header
+from adapters.mrd.limits import DEFAULT_LIMITS, Limits
+from adapters.mrd.noise import Noise, NoiseStore
+from adapters.mrd.plan import Planner
+from adapters.mrd.raw import RawScan
+from adapters.mrd.selection import Selection, select
+from adapters.scan import Conventions, IncompleteError, RefusedError, Scan, Scanner, Series
+
+
+def read_scan(
+    raws: Sequence[RawScan],
+    *,
+    group: str | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+    conventions: Callable[[Scanner], Conventions] = Conventions.of,
+    store: NoiseStore | None = None,
+    scratch_dir: Path | None = None,
+) -> Scan:
+    """Checks one measurement, which may come with those that it depends on.
+
+    Raises RefusedError if it cannot be reconstructed correctly. Any noise is kept in `store` first.
+    Large k-space is assembled in a nameless file in `scratch_dir`.
+    """
+    store = store or NoiseStore()
+    raw, header = _main_measurement(raws, group, limits, store)
+    notes = list(header.notes)
+    selection = select(raw.heads, notes)
+    own_noise = store.take_from(raw, header, limits, notes)
+    described = (header.identity, header.scanner, header.protocol)
+    if not len(selection.imaging):
+        _require_noise_measurement(raw, selection, own_noise)
+        return Scan(*described, lambda: iter(()), True, tuple(notes), noise_source="in scan")
+
+    plans = Planner(raw, header, limits, notes).plan(selection)
+    rules = conventions(header.scanner)
+    layouts = [lay_out(raw.heads, header, plan, rules.tick_ms, notes) for plan in plans]
+    has_orientation = all(layout.has_orientation for layout in layouts)
+    noise, noise_source = _noise_for(header, own_noise, plans[0].coils, store, notes)
+    # The other sign is the same as conjugate data. Without directions it has no meaning.
+    assemblers = [Assembler(raw, plan, has_orientation and rules.fft_sign < 0) for plan in plans]
+    if any(part.along_readout and part.grid.x.is_lopsided for part in assemblers):
+        notes.append("no axis of the slab is fully sampled: its asymmetric echo was zero-filled")
+
+    def series() -> Iterator[Series]:
+        for assembler, layout in zip(assemblers, layouts, strict=True):
+            yield _series(assembler, layout, noise, scratch_dir)
+
+    return Scan(
+        *described,
+        series,
+        has_orientation,
+        tuple(dict.fromkeys(notes)),
+        rules.fft_sign,
+        sum(assembler.slice_count for assembler in assemblers),
+        noise_source,
+        tuple(map(_describe, assemblers)),
+    )
+
+
+def _main_measurement(
+    raws: Sequence[RawScan], group: str | None, limits: Limits, store: NoiseStore
+) -> tuple[RawScan, Header]:
+    """The one that is more than noise and that no other depends on. The others give their noise."""
+    parts = [(raw, parse_header(raw.xml), select(raw.heads, [])) for raw in raws]
+    named = {name for _, header, _ in parts for name in header.dependencies.values() if name}
+    mains = [
+        (raw, header)
+        for raw, header, selection in parts
+        if len(selection.imaging) and header.protocol.measurement_id not in named
+    ] or [parts[-1][:2]]
+    if group is not None:
+        mains = [(raw, header) for raw, header, _ in parts if raw.name == group]
+    if not mains:
+        raise RefusedError(f"the file has no group {group!r}")
+    if len(mains) > 1:
+        raise RefusedError(
+            f"the file holds {len(mains)} scans, in the groups "
+            f"{', '.join(repr(raw.name) for raw, _ in mains)}; choose one with --group, "
+            "or save one scan a file"
+        )
+    for raw, header, _ in parts:
+        if raw is not mains[0][0]:
+            store.take_from(raw, header, limits, [])
+    return mains[0]
+
+
+def _require_noise_measurement(raw: RawScan, selection: Selection, noise: Noise | None) -> None:
+    if not len(raw.heads):
+        raise IncompleteError("the scan has a header but no readouts")
+    if len(selection.calibration):
+        raise IncompleteError(f"{STOPPED}: it has calibration readouts but no image readouts")
+    if noise is None:
+        raise RefusedError("the scan has neither image readouts nor usable noise")
+
+
+def _noise_for(
+    header: Header, own: Noise | None, coils: int, store: NoiseStore, notes: list[str]
+) -> tuple[Noise | None, str | None]:
+    candidates = [(own, "in scan")] if own else []
+    if named := header.dependencies.get("noise"):
+        if earlier := store.find(header, named):
+            candidates.append((earlier, f"measurement {named}"))
+        elif not own:
+            notes.append("the noise measurement that the header names has not been received")
+    for noise, source in candidates:
+        if matched := noise.for_coils(header.coil_names, coils):
+            return matched, source
+        notes.append("a noise scan was not used, because its channels differ from the image's")
+    return None, None
+
+
+def _series(
+    assembler: Assembler, layout: Layout, noise: Noise | None, scratch_dir: Path | None
+) -> Series:
+    plan, grid = assembler.plan, assembler.grid
+    first = plan.volumes[0]
+    dwell_us = float(assembler.raw.heads["sample_time_us"][first.data.rows[0]])
+    with np.errstate(all="ignore"):  # The core refuses what is not finite.
+        measurements = assembler.measurements(
+            noise.at_dwell(dwell_us) if noise else None, scratch_dir
+        )
+    columns = np.arange(grid.x.size)
+    sampled = (columns >= grid.x.low) & (columns <= grid.x.high)
+    mask = first.mask if grid.is_3d else first.mask & sampled
+    to_frames = partial(assembler.to_frames, order=layout.order)
+    return Series(plan.label, measurements, layout.frames, to_frames, grid.is_3d, mask)
+
+
+def _describe(assembler: Assembler) -> str:
+    plan, grid = assembler.plan, assembler.grid
+    share = plan.volumes[0].mask.mean()
+    parts = [
+        f"{len(plan.volumes) * grid.z.pixels} × {grid.y.pixels} rows × {grid.x.pixels} columns",
+        "3D" if grid.is_3d else "2D",
+        f"{plan.coils} coil{'s' * (plan.coils > 1)}",
+        f"{share:.0%} of lines, {plan.calibration} calibration" if share < 1 else "all lines",
+        "partial Fourier" * (grid.y.is_lopsided or grid.z.is_lopsided),
+        "asymmetric echo" * grid.x.is_lopsided,
+    ]
+    return f"{plan.label}: " * bool(plan.label) + ", ".join(filter(None, parts))

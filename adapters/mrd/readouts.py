@@ -1,0 +1,53 @@
+"""The fixed header of a readout, and what its flags mean."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import ismrmrd
+import numpy as np
+from ismrmrd.hdf5 import acquisition_header_dtype
+from numpy.typing import NDArray
+
+HEAD: np.dtype[Any] = acquisition_header_dtype
+Heads = NDArray[Any]
+Rows = NDArray[np.intp]
+LINE, PARTITION = "kspace_encode_step_1", "kspace_encode_step_2"
+
+
+def _bits(*flags: int) -> int:
+    return sum(1 << (flag - 1) for flag in flags)
+
+
+NOISE = _bits(ismrmrd.ACQ_IS_NOISE_MEASUREMENT)
+CALIBRATION = _bits(ismrmrd.ACQ_IS_PARALLEL_CALIBRATION)
+CALIBRATION_AND_IMAGING = _bits(ismrmrd.ACQ_IS_PARALLEL_CALIBRATION_AND_IMAGING)
+REVERSE = _bits(ismrmrd.ACQ_IS_REVERSE)
+FIRST_IN_SLICE = _bits(ismrmrd.ACQ_FIRST_IN_SLICE)
+LAST_IN_SLICE = _bits(ismrmrd.ACQ_LAST_IN_SLICE)
+LAST_IN_MEASUREMENT = _bits(ismrmrd.ACQ_LAST_IN_MEASUREMENT)
+COIL_CORRECTION = _bits(ismrmrd.ACQ_IS_SURFACECOILCORRECTIONSCAN_DATA)
+AUXILIARY = _bits(
+    ismrmrd.ACQ_IS_NAVIGATION_DATA,
+    ismrmrd.ACQ_IS_PHASECORR_DATA,
+    ismrmrd.ACQ_IS_HPFEEDBACK_DATA,
+    ismrmrd.ACQ_IS_DUMMYSCAN_DATA,
+    ismrmrd.ACQ_IS_RTFEEDBACK_DATA,
+    ismrmrd.ACQ_IS_PHASE_STABILIZATION_REFERENCE,
+    ismrmrd.ACQ_IS_PHASE_STABILIZATION,
+)
+COMPRESSED = _bits(*range(ismrmrd.ACQ_COMPRESSION1, ismrmrd.ACQ_COMPRESSION4 + 1))
+COMPRESSED_CAUSE = "the readouts are compressed; switch compression off in the client"
+
+
+def has(flags: NDArray[np.uint64], bits: int) -> NDArray[np.bool_]:
+    """Whether each readout carries any of `bits`."""
+    return flags & np.uint64(bits) != 0
+
+
+def group_by(rows: Rows, *keys: NDArray[Any]) -> Iterator[tuple[tuple[int, ...], Rows]]:
+    """Each combination of `keys`, ascending, with its rows in their order. Keys span all rows."""
+    table = np.stack([key[rows] for key in keys]).astype(np.int64)
+    order = np.lexsort(table[::-1])
+    starts = np.flatnonzero(np.diff(table[:, order], prepend=-1).any(0))
+    for start, members in zip(starts, np.split(rows[order], starts[1:]), strict=False):
+        yield tuple(table[:, order[start]].tolist()), members

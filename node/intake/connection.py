@@ -1,0 +1,157 @@
+"""One client of the listener. Its bytes go to the spool as they come; only the framing is read."""
+
+import logging
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+from adapters.dicom.images import load_all
+from adapters.mrd import wire
+from adapters.mrd.console import image_messages
+from adapters.mrd.wire import Frame, Kind
+from adapters.scan import IncompleteError, RefusedError
+from node.intake.settings import Limits, Listener
+from node.spool import Source, Spool, Upload
+
+log = logging.getLogger(__name__)
+
+WaitForImages = Callable[[str, float], Path | str]
+GREETING_S = 60
+_LINGER_S = 2
+_BUFFER = 1 << 20
+_DATA = (Kind.ACQUISITION, Kind.WAVEFORM, Kind.IMAGE, Kind.ARRAY)
+_VERSION = f"BiasRecon {version('biasrecon')}".encode()
+_ANSWERS = {
+    b"ismrmrd::version": version("ismrmrd").encode(),
+    b"gadgetron::version": _VERSION,
+    b"gadgetron::info": _VERSION,
+}
+
+
+def error_message(cause: str) -> bytes:
+    return wire.text_message(Kind.TEXT, f"ERROR    {cause}".encode())
+
+
+class Connection:
+    """Clients take any close message for success, so one is sent only for data that is kept."""
+
+    def __init__(
+        self,
+        client: socket.socket,
+        peer: str,
+        settings: Listener,
+        limits: Limits,
+        spool: Spool,
+        wait_for_images: WaitForImages,
+    ) -> None:
+        self._client, self._peer, self._settings = client, peer, settings
+        self._limits, self._spool, self._wait_for_images = limits, spool, wait_for_images
+        self._stream = client.makefile("rb", _BUFFER)
+
+    def serve(self) -> None:
+        with self._stream:
+            try:
+                xml = self._greeting()
+                scan_id = None if xml is None else self._receive(xml)
+            except (RefusedError, OSError) as error:
+                log.info("a connection from %s gave no whole scan", self._peer)
+                self._refuse(self._cause(error))
+                self._drain(lambda _: None, time.monotonic() + _LINGER_S)
+                return
+            with suppress(OSError):  # The scan is safe, whether or not the client hears of it.
+                if scan_id:
+                    self._acknowledge(scan_id)
+                self._client.sendall(Kind.CLOSE.id)
+
+    def _greeting(self) -> bytes | None:
+        """The header. None if the client only had questions, as before a noise dependency."""
+        deadline = time.monotonic() + min(GREETING_S, self._settings.idle_s)
+        while (left := deadline - time.monotonic()) > 0:
+            self._client.settimeout(left)
+            frame = wire.read_frame(self._stream, self._limits)
+            if frame.kind is Kind.CLOSE:
+                return None
+            if frame.kind in _DATA:
+                raise RefusedError("data came before the XML header")
+            body = wire.read(self._stream, frame.size)
+            if frame.kind is Kind.HEADER:
+                return wire.text_of(body)
+            self._answer(frame, body)
+        raise TimeoutError
+
+    def _receive(self, xml: bytes) -> str:
+        self._client.settimeout(self._settings.idle_s)
+        with self._spool.begin(Source("listener", self._peer), header=xml) as upload:
+            upload.write(wire.text_message(Kind.HEADER, xml))
+            try:
+                self._copy(upload)
+            except (IncompleteError, OSError) as error:
+                upload.cut(self._cause(error))
+                raise
+            except RefusedError as error:
+                self._refuse(str(error))
+                self._drain(lambda data: self._keep(upload, data))
+                upload.reject(str(error))
+                raise
+            upload.commit()
+        return upload.id
+
+    def _copy(self, upload: Upload) -> None:
+        """Configuration and texts are left out, so a scan has one hash from any client."""
+        readouts = 0
+        while (frame := wire.read_frame(self._stream, self._limits)).kind is not Kind.CLOSE:
+            if frame.kind is Kind.HEADER:
+                raise RefusedError(wire.SECOND_HEADER)
+            body = wire.read(self._stream, frame.size)
+            if frame.kind in _DATA:
+                upload.write(frame.start)
+                self._keep(upload, body)
+                readouts += frame.kind is Kind.ACQUISITION
+                self._limits.check("readouts", readouts, "the number of readouts")
+            else:
+                self._answer(frame, body)
+        upload.write(frame.start)
+
+    def _keep(self, upload: Upload, data: bytes) -> None:
+        self._limits.check("scan_gb", upload.size + len(data), "the scan's size")
+        upload.write(data)
+
+    def _answer(self, frame: Frame, body: bytes) -> None:
+        if frame.kind is Kind.QUERY:
+            answer = _ANSWERS.get(wire.text_of(body), b"Unknown query")
+            self._client.sendall(wire.response_message(frame, answer))
+
+    def _acknowledge(self, scan_id: str) -> None:
+        self._client.sendall(wire.text_message(Kind.TEXT, f"Received as scan {scan_id}".encode()))
+        if not self._settings.return_images:
+            return
+        outcome = self._wait_for_images(scan_id, self._settings.return_timeout_s)
+        if isinstance(outcome, str):
+            self._client.sendall(error_message(f"the scan is kept but gave no images: {outcome}"))
+            return
+        for images in load_all(outcome):
+            for message in image_messages(images):
+                self._client.sendall(message)
+
+    def _cause(self, error: Exception) -> str:
+        if isinstance(error, TimeoutError):
+            return f"silence past the limit of listener.idle_s = {self._client.gettimeout():.0f}"
+        if isinstance(error, OSError):
+            return f"the scan was not kept whole: {error.strerror or 'the connection failed'}"
+        return str(error)
+
+    def _refuse(self, cause: str) -> None:
+        with suppress(OSError):
+            self._client.settimeout(_LINGER_S)
+            self._client.sendall(error_message(cause))
+            # TLS cannot close one direction, so this goes to the socket beneath it.
+            socket.socket.shutdown(self._client, socket.SHUT_WR)
+
+    def _drain(self, keep: Callable[[bytes], None], deadline: float = float("inf")) -> None:
+        """Hanging up on unread data would reset the connection, and lose the error's text."""
+        with suppress(OSError, RefusedError):
+            while time.monotonic() < deadline and (data := self._stream.read1(_BUFFER)):
+                keep(data)

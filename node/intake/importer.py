@@ -1,0 +1,107 @@
+"""Taking one finished file of the watch folder into the spool, once."""
+
+import hashlib
+import os
+import shutil
+import threading
+from pathlib import Path
+from typing import NamedTuple
+
+from adapters.durable import file_sha256
+from adapters.mrd.files import kind_of, why_unreadable
+from adapters.scan import RefusedError
+from node.intake.converter import convert, converter_for
+from node.intake.settings import Converter, Limits, Watch
+from node.spool import Source, Spool
+
+_CHUNK = 1 << 20
+
+
+class Stamp(NamedTuple):
+    """A file as it was at one moment. Stamps sort oldest first, as noise comes before its scan."""
+
+    modified_ns: int
+    path: str
+    size: int
+    changed_ns: int
+
+    @classmethod
+    def of(cls, path: str, status: os.stat_result) -> "Stamp":
+        return cls(status.st_mtime_ns, path, status.st_size, status.st_ctime_ns)
+
+    def is_current(self) -> bool:
+        return self == Stamp.of(self.path, os.lstat(self.path))
+
+
+class Importer:
+    """The spool knows each content. Empty files in `watched/` spare reading every file again.
+
+    Such a mark includes the converter, so a file is tried again when its converter changes.
+    """
+
+    def __init__(
+        self, settings: Watch, limits: Limits, spool: Spool, data_dir: Path, stop: threading.Event
+    ) -> None:
+        self._settings, self._limits, self._spool, self._stopping = settings, limits, spool, stop
+        self._marks, self._converting = data_dir / "watched", data_dir / "converting"
+
+    def has_taken(self, stamp: Stamp) -> bool:
+        return self._mark(stamp, Path(stamp.path)).exists()
+
+    def take(self, stamp: Stamp) -> None:
+        """Does nothing if the file changes meanwhile. After an OSError, try again."""
+        path = Path(stamp.path)
+        name = os.fsencode(path.relative_to(self._settings.path)).decode(errors="replace")
+        source = Source("watch", name)
+        self._marks.mkdir(parents=True, exist_ok=True)
+        try:
+            self._limits.check("scan_gb", stamp.size, "the file's size")
+        except RefusedError as error:
+            with self._spool.begin(source) as upload:
+                upload.reject(f"{error}; it stays in the watch folder")
+            self._mark(stamp, path).touch()
+            return
+        sha256 = file_sha256(path)
+        if not self._mark(sha256, path).exists():
+            if converter := converter_for(self._settings, path):
+                self._convert(converter, stamp, source)
+            elif not self._spool.knows(sha256):
+                self._copy(path, stamp, source, None if kind_of(path) else why_unreadable(path))
+        if stamp.is_current():
+            self._mark(sha256, path).touch()
+            if self._settings.delete and kind_of(path) and self._spool.knows(sha256):
+                path.unlink()
+            else:
+                self._mark(stamp, path).touch()
+
+    def _convert(self, converter: Converter, stamp: Stamp, source: Source) -> None:
+        shutil.rmtree(self._converting, ignore_errors=True)
+        self._converting.mkdir()
+        try:
+            for path in convert(converter, Path(stamp.path), self._converting, self._stopping):
+                if not self._spool.knows(file_sha256(path)):
+                    self._copy(path, stamp, source, None)
+        except RefusedError as error:
+            self._copy(Path(stamp.path), stamp, source, str(error))
+        finally:
+            shutil.rmtree(self._converting)
+
+    def _copy(self, path: Path, stamp: Stamp, source: Source, refusal: str | None) -> None:
+        if not stamp.is_current():
+            return
+        with path.open("rb") as file, self._spool.begin(source) as upload:
+            while chunk := file.read(_CHUNK):
+                if self._stopping.is_set():
+                    raise InterruptedError
+                upload.write(chunk)
+            if not stamp.is_current():
+                upload.cut("the file changed while it was being copied, and will be taken again")
+            elif refusal:
+                upload.reject(refusal)
+            else:
+                upload.commit()
+
+    def _mark(self, what: Stamp | str, path: Path) -> Path:
+        converter = converter_for(self._settings, path)
+        key = ascii((what, converter and (converter.command, converter.timeout_s)))
+        return self._marks / hashlib.sha256(key.encode()).hexdigest()

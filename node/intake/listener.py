@@ -1,0 +1,100 @@
+"""The MRD port: who may connect, and a thread for each that does."""
+
+import logging
+import socket
+import ssl
+import threading
+from contextlib import suppress
+
+from node.errors import NodeError
+from node.intake.connection import GREETING_S, Connection, WaitForImages, error_message
+from node.intake.settings import Limits, Listener, ListenerTls
+from node.spool import Spool
+from node.stage import Stage, describe_for_log
+
+log = logging.getLogger(__name__)
+
+
+class MrdListener(Stage):
+    """The port is open once this is made. Raises NodeError if it cannot be."""
+
+    def __init__(
+        self, settings: Listener, limits: Limits, spool: Spool, wait_for_images: WaitForImages
+    ) -> None:
+        super().__init__("listener", self._accept)
+        self._settings, self._limits, self._spool = settings, limits, spool
+        self._wait_for_images = wait_for_images
+        self._tls = tls_context(settings.tls) if settings.tls else None
+        self._clients: dict[threading.Thread, socket.socket] = {}
+        self.port = settings.port
+        family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+        try:
+            self._server = socket.create_server((settings.host, settings.port), family=family)
+        except OSError as error:
+            cause = (error.strerror or "").partition(" (")[0]
+            raise NodeError(f"cannot listen on {settings.host}:{settings.port}: {cause}") from None
+
+    def stop(self, timeout: float | None = 10) -> None:
+        """Scans that are still coming in end as incomplete, and are not acknowledged."""
+        self.stopping.set()
+        with suppress(OSError):
+            self._server.shutdown(socket.SHUT_RDWR)
+        super().stop(timeout)
+        self._server.close()
+        clients = dict(self._clients)
+        for client in clients.values():
+            with suppress(OSError):
+                client.shutdown(socket.SHUT_RDWR)
+        for thread in clients:
+            if self._spool.uploading:
+                thread.join(timeout)
+
+    def _accept(self) -> bool:
+        try:
+            client, (peer, *_) = self._server.accept()
+        except OSError:
+            if self.stopping.is_set():
+                return False
+            raise
+        if not self._settings.admits(peer):
+            log.warning("refused %s, which is not in listener.allow", peer)
+            client.close()
+        elif len(self._clients) >= (most := self._settings.connections):
+            cause = f"the node is past the limit of listener.connections = {most}"
+            log.warning("refused %s: %s", peer, cause)
+            with client, suppress(OSError):
+                client.sendall(b"" if self._tls else error_message(cause))
+        else:
+            thread = threading.Thread(target=self._serve, args=(client, peer), daemon=True)
+            self._clients[thread] = client
+            thread.start()
+        return True
+
+    def _serve(self, accepted: socket.socket, peer: str) -> None:
+        try:
+            accepted.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            # TLS takes its socket over, and `stop` needs one that it can still shut down.
+            client = accepted.dup()
+            client.settimeout(min(GREETING_S, self._settings.idle_s))
+            with self._tls.wrap_socket(client, server_side=True) if self._tls else client as client:
+                Connection(
+                    client, peer, self._settings, self._limits, self._spool, self._wait_for_images
+                ).serve()
+        except Exception as error:
+            log.warning("the connection from %s failed: %s", peer, describe_for_log(error))
+        finally:
+            del self._clients[threading.current_thread()]
+            accepted.close()
+
+
+def tls_context(tls: ListenerTls) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(tls.certificate, tls.key, password="")
+        if tls.ca:
+            context.load_verify_locations(tls.ca)
+            context.verify_mode = ssl.CERT_REQUIRED
+    except OSError as error:
+        raise NodeError(f"listener.tls: cannot load its PEM files: {error.strerror}") from None
+    return context

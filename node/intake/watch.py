@@ -1,0 +1,94 @@
+"""The watch folder: noticing files, and waiting until their copy has ended.
+
+It is listed twice a second, because a network share sends no notice of another machine's writes.
+"""
+
+import fcntl
+import os
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from adapters.mrd.files import looks_whole
+from node.intake.importer import Importer, Stamp
+from node.intake.settings import Limits, Watch
+from node.spool import Spool
+from node.stage import Stage
+
+_PERIOD_S = 0.5
+_RETRY_S = 5
+# Copies under way, and what file managers leave behind.
+_IGNORED = (".*", "~*", "*~", "*.tmp", "*.part", "*.partial", "*.filepart", "*.crdownload")
+_LITTER = ("thumbs.db", "desktop.ini")
+
+
+class WatchFolder(Stage):
+    def __init__(self, settings: Watch, limits: Limits, spool: Spool, data_dir: Path) -> None:
+        super().__init__("watch folder", self._look, _PERIOD_S)
+        self._settings, self._limits, self._data_dir = settings, limits, data_dir
+        self._importer = Importer(settings, limits, spool, data_dir, self.stopping)
+        self._ignored = [pattern.lower() for pattern in (*_IGNORED, *_LITTER, *settings.ignore)]
+        self._unchanged_since: dict[Stamp, float] = {}
+        self._done: set[Stamp] = set()
+        self._failed: dict[Stamp, tuple[float, OSError]] = {}
+
+    def _look(self) -> None:
+        """One file's trouble is reported, and delays no other file."""
+        now = time.monotonic()
+        present = set(self._files(self._settings.path))
+        self._done &= present
+        self._unchanged_since = {s: self._unchanged_since.get(s, now) for s in present - self._done}
+        self._failed = {s: failure for s, failure in self._failed.items() if s in present}
+        for stamp in sorted(self._unchanged_since):
+            if self.stopping.is_set():
+                return
+            if stamp in self._failed and now < self._failed[stamp][0]:
+                continue
+            self._failed.pop(stamp, None)
+            try:
+                if self._importer.has_taken(stamp):
+                    self._done.add(stamp)
+                elif self._is_ready(stamp, now - self._unchanged_since[stamp]):
+                    self._importer.take(stamp)
+            except InterruptedError:
+                return
+            except OSError as error:
+                if Path(stamp.path).exists():
+                    self._failed[stamp] = (now + _RETRY_S, error)
+        for _, failure in self._failed.values():
+            raise failure.with_traceback(None)
+
+    def _files(self, folder: Path | str) -> Iterator[Stamp]:
+        """Links are not followed: one could point at any file of the node."""
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if any(fnmatchcase(entry.name.lower(), pattern) for pattern in self._ignored):
+                    continue
+                with suppress(FileNotFoundError, PermissionError):
+                    status = entry.stat(follow_symlinks=False)
+                    if stat.S_ISREG(status.st_mode):
+                        yield Stamp.of(entry.path, status)
+                    elif stat.S_ISDIR(status.st_mode) and Path(entry.path) != self._data_dir:
+                        yield from self._files(entry.path)
+
+    def _is_ready(self, stamp: Stamp, unchanged_s: float) -> bool:
+        """A file that stays unfinished is taken in the end, so that it shows in the audit."""
+        if unchanged_s < self._settings.settle_s:
+            return False
+        path = Path(stamp.path)
+        if unchanged_s >= self._settings.patience_s:
+            return True
+        return not _is_being_written(path) and looks_whole(path, self._limits)
+
+
+def _is_being_written(path: Path) -> bool:
+    """The HDF5 library locks a file for as long as it writes to it."""
+    with path.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+    return False

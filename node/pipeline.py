@@ -1,0 +1,141 @@
+"""From a raw file to images. `biasrecon recon` and the service's workers both run this."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+from numpy.typing import NDArray
+
+import recon_core
+from adapters.dicom.images import ImageSeries
+from adapters.mrd.files import open_file, read_file_header
+from adapters.mrd.header import parse_header
+from adapters.mrd.limits import DEFAULT_LIMITS, Limits
+from adapters.mrd.noise import NoiseStore
+from adapters.mrd.reader import read_scan
+from adapters.scan import Identity, Protocol, RefusedError, Scan, Scanner, Series
+from node.intake.scanners import conventions_for
+from node.intake.settings import ScannerEntry
+from recon_core.types import Adaptation, InputError, Method, Options, Provenance
+
+COMPANION: Method = "sense"
+Progress = Callable[[int], object]
+
+
+@dataclass(frozen=True)
+class Reconstructed:
+    """One series by one method, with what the audit keeps of it. Timings are in seconds."""
+
+    images: ImageSeries
+    adaptation: Adaptation
+    provenance: Provenance
+    mask: NDArray[np.bool_]
+    timings: dict[str, float]
+
+
+def describe_header(xml: bytes) -> tuple[Identity, Scanner, Protocol]:
+    header = parse_header(xml)
+    return header.identity, header.scanner, header.protocol
+
+
+def describe_file(
+    path: Path, limits: Limits = DEFAULT_LIMITS
+) -> tuple[Identity, Scanner, Protocol]:
+    """Whose scan a raw file is, even if its readouts are refused."""
+    return describe_header(read_file_header(path, limits))
+
+
+def open_scan(
+    path: Path,
+    *,
+    scanners: Sequence[ScannerEntry] = (),
+    limits: Limits = DEFAULT_LIMITS,
+    noise_dir: Path | None = None,
+    scratch_dir: Path | None = None,
+    group: str | None = None,
+    noise_file: Path | None = None,
+) -> Scan:
+    """Reads and checks a raw file. Raises RefusedError, or IncompleteError, with the cause.
+
+    Args:
+        noise_dir: Where noise measurements are kept, and looked for.
+        scratch_dir: Where k-space that is too large for memory is assembled.
+        group: Which scan of an HDF5 file that holds several.
+        noise_file: A file with the noise measurement that the scan names.
+    """
+    store = NoiseStore(noise_dir)
+    if noise_file:
+        for raw in open_file(noise_file, limits):
+            store.take_from(raw, parse_header(raw.xml), limits, [])
+    return read_scan(
+        open_file(path, limits),
+        group=group,
+        limits=limits,
+        conventions=partial(conventions_for, scanners),
+        store=store,
+        scratch_dir=scratch_dir,
+    )
+
+
+def methods_of(options: Options, companion: bool) -> list[Method]:
+    return list(dict.fromkeys([options.method, COMPANION] if companion else [options.method]))
+
+
+def reconstruct_scan(
+    scan: Scan,
+    options: Options,
+    companion: bool = True,
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+) -> Iterator[Reconstructed]:
+    """Each series by `options.method`, and with `companion` by SENSE as well.
+
+    It may raise RefusedError half way, so publish nothing before it has ended.
+    """
+    started = perf_counter()
+    for index, series in enumerate(scan.series()):
+        assembly = perf_counter() - started
+        for method in methods_of(options, companion):
+            yield _reconstruct(scan, series, index, options, method, executor, progress, assembly)
+            assembly = 0.0
+        del series  # Its k-space must not outlive the assembly of the next.
+        started = perf_counter()
+
+
+def _reconstruct(
+    scan: Scan,
+    series: Series,
+    index: int,
+    options: Options,
+    method: Method,
+    executor: Executor | None,
+    progress: Progress | None,
+    assembly: float,
+) -> Reconstructed:
+    started = perf_counter()
+    try:
+        result = recon_core.reconstruct(
+            series.measurements,
+            method,
+            fpc=options.fpc,
+            rpa=options.rpa,
+            model=options.model if method == options.method else None,
+            device=options.device,
+            seed=options.seed,
+            progress=progress,
+            executor=executor,
+        )
+    except InputError as error:
+        raise RefusedError(str(error)) from None
+    solved = perf_counter()
+    images = ImageSeries.of(scan, series, index, series.to_frames(result.image), result)
+    timings = {
+        "assembly": assembly,
+        "reconstruction": solved - started,
+        "framing": perf_counter() - solved,
+    }
+    return Reconstructed(images, result.adaptation, result.provenance, series.mask, timings)
