@@ -7,3 +7,7 @@ class NodeError(Exception):
 
 class DatabaseError(NodeError):
     """The database is locked, full or away."""
+
+
+class NewDatabaseError(NodeError):
+    """The node has yet to make or upgrade the tables."""

@@ -30,8 +30,9 @@ _MOVES = {
     "rejected": "queued cancelled",
     "held": "delivering delivered committed queued cancelled",
     "failed": "queued cancelled",
-    "cancelled": "queued",
+    "cancelled": "queued delivering held",
 }
 MOVES = {State(old): frozenset(map(State, new.split())) for old, new in _MOVES.items()}
 
 NEEDS_REASON = frozenset({State.INCOMPLETE, State.REJECTED, State.HELD, State.FAILED})
+IN_PROGRESS = frozenset({State.RECEIVING, State.QUEUED, State.RECONSTRUCTING})

@@ -11,9 +11,10 @@ from typing import Any
 from sqlalchemy import URL, Engine, create_engine, event, exc, inspect, make_url, text
 from sqlalchemy.orm import Session
 
-import node.audit.tables  # noqa: F401  (relationships resolve only once every table is known)
+from node.audit.events import record_filings
 from node.audit.head import write_head
-from node.errors import DatabaseError, NodeError
+from node.audit.owner import claim_database
+from node.errors import DatabaseError, NewDatabaseError, NodeError
 from node.settings.file import Settings
 
 REVISION = "0001"
@@ -31,12 +32,12 @@ class Database:
         create: Make or upgrade the tables if need be. Only the service does that.
 
     Attributes:
-        moved: Notified after this process has changed a scan's state.
+        moved: Set after this process has changed a scan's state.
     """
 
     def __init__(self, settings: Settings, create: bool = False) -> None:
         self.engine = _engine(settings)
-        self.moved = threading.Condition()
+        self.moved = threading.Event()
         self._data_dir = settings.data_dir
         self._create = create
         self._checked = False
@@ -62,6 +63,7 @@ class Database:
         """
         with self._session() as session, self._my_turn():
             self._lock(session)
+            event.listen(session, "before_flush", record_filings)
             try:
                 yield session
                 session.commit()
@@ -74,8 +76,7 @@ class Database:
         if moves := session.info.get("moves"):
             for scan_id, state in moves:
                 log.info("scan %s is %s", scan_id, state)
-            with self.moved:
-                self.moved.notify_all()
+            self.moved.set()
 
     def close(self) -> None:
         self.engine.dispose()
@@ -111,7 +112,9 @@ class Database:
         if self.is_sqlite and self._create:
             self._data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         elif self.is_sqlite and not Path(str(self.engine.url.database)).exists():
-            raise NodeError(f"no node has run in {self._data_dir} yet; start `biasrecon serve`")
+            raise NewDatabaseError(
+                f"no node has run in {self._data_dir} yet; start `biasrecon serve`"
+            )
         with Session(self.engine) as session:
             found = None
             if inspect(session.connection()).has_table("alembic_version"):
@@ -120,13 +123,19 @@ class Database:
                 raise NodeError(f"the database is in format {found}; upgrade BiasRecon")
             if found != REVISION:
                 if not self._create:
-                    raise NodeError("the database is empty or older; start `biasrecon serve` once")
+                    raise NewDatabaseError(
+                        "the database is empty or older; start `biasrecon serve` once"
+                    )
                 from node.audit.migrations import upgrade
 
                 with self._my_turn():
                     self._lock(session)
                     upgrade(session.connection())
                     session.commit()
+            if self._create and not self.is_sqlite:
+                self._lock(session)
+                claim_database(session, self._data_dir)
+                session.commit()
         self._checked = True
 
 
@@ -159,3 +168,5 @@ def _engine(settings: Settings) -> Engine:
 def _set_up_sqlite(connection: sqlite3.Connection, _: Any) -> None:
     for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
         connection.execute(f"PRAGMA {pragma}")
+    # SQLite's own knows only ASCII, and names are searched in any case.
+    connection.create_function("lower", 1, lambda text: text and text.lower(), deterministic=True)

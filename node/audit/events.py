@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import Row, inspect, select
 from sqlalchemy.orm import Session
 
 from node.audit.columns import now, storable
@@ -16,7 +16,7 @@ from node.states import MOVES, NEEDS_REASON, State
 GENESIS = "0" * 64
 
 
-def link_hash(previous: str, event: Event) -> str:
+def link_hash(previous: str, event: Event | Row[Any]) -> str:
     """The SHA-256 over an event and the hash of the one before it."""
     at = event.at.isoformat(timespec="microseconds")
     fields = [previous, event.number, at, event.scan_id, event.kind, event.actor, event.data]
@@ -32,7 +32,8 @@ def record(
 ) -> None:
     """Appends an event within a `Database.write` transaction. Without an actor, the node did it."""
     last = select(Event.number, Event.hash).order_by(Event.number.desc()).limit(1)
-    number, previous = session.info.get("head") or session.execute(last).first() or (0, GENESIS)
+    with session.no_autoflush:
+        number, previous = session.info.get("head") or session.execute(last).first() or (0, GENESIS)
     event = Event(
         number=number + 1,
         at=now(),
@@ -44,6 +45,8 @@ def record(
     event.hash = link_hash(previous, event)
     session.add(event)
     session.info["head"] = event.number, event.hash
+    if actor:
+        session.info["actor"] = actor
 
 
 def move(
@@ -65,3 +68,12 @@ def move(
     scan.state, scan.error, scan.updated_at = state, error, now()
     record(session, scan.id, "state", {"from": old, "to": state, "reason": reason}, actor)
     session.info.setdefault("moves", []).append((scan.id, state))
+
+
+def record_filings(session: Session, *_: object) -> None:
+    """Before each flush, records any change in what a scan is listed under, whoever made it."""
+    for scan in [*session.new, *session.dirty]:
+        if isinstance(scan, Scan):
+            fields = inspect(scan).attrs
+            if any(fields[name].history.has_changes() for name in Scan.UNFILED):
+                record(session, scan.id, "filed", scan.filing(), session.info.get("actor"))

@@ -1,11 +1,12 @@
 """The tables of scans, their reconstructions and the chain of events."""
 
 from datetime import datetime
+from typing import ClassVar
 
 from sqlalchemy import BigInteger, Enum, ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from node.audit.columns import Json, Key, Table, now
+from node.audit.columns import Json, Key, Table, now, storable
 from node.audit.delivery_tables import ScanIdentity, Series
 from node.states import State
 
@@ -45,12 +46,24 @@ class Scan(Table):
 
     run: Mapped[int] = mapped_column(default=0)
     """The number of the last reconstruction that finished, from 1."""
+    is_reprocessed: Mapped[bool] = mapped_column(default=False)
     requested_method: Mapped[str | None]
     worker_deaths: Mapped[int] = mapped_column(default=0)
 
     runs: Mapped[list["Run"]] = relationship(back_populates="scan", order_by="Run.number")
     identity: Mapped[ScanIdentity | None] = relationship()
     series: Mapped[list[Series]] = relationship(back_populates="scan", order_by=Series.id)
+    events: Mapped[list["Event"]] = relationship(
+        primaryjoin="Scan.id == foreign(Event.scan_id)", order_by="Event.number", viewonly=True
+    )
+
+    UNFILED: ClassVar[dict[str, str]] = dict.fromkeys(
+        ["patient_id", "patient_name", "accession", "study_uid", "scanner", "protocol"], ""
+    )
+
+    def filing(self) -> dict[str, str]:
+        """What the scan is listed under. Each change of it becomes a `filed` event."""
+        return {name: storable(getattr(self, name) or "") for name in self.UNFILED}
 
 
 class Run(Table):
@@ -63,10 +76,11 @@ class Run(Table):
     scan_id: Mapped[Key] = mapped_column(ForeignKey("scans.id"))
     number: Mapped[int]
     started_at: Mapped[datetime]
-    finished_at: Mapped[datetime]
+    finished_at: Mapped[datetime] = mapped_column(index=True)
     software: Mapped[str]
     settings: Mapped[Json]
     notes: Mapped[list[str]]
+    has_outlier: Mapped[bool] = mapped_column(index=True)
 
     scan: Mapped[Scan] = relationship(back_populates="runs")
     reconstructions: Mapped[list["Reconstruction"]] = relationship(
@@ -92,6 +106,8 @@ class Reconstruction(Table):
     """The root mean square of δ − 1."""
     gamma: Mapped[float | None]
     held_out_error: Mapped[float | None]
+    outliers: Mapped[list[str]]
+    """Those of the four columns above that stood out from the scans before this one."""
     adaptation: Mapped[Json]
     timings: Mapped[Json]
     sampling: Mapped[Json]
@@ -115,3 +131,11 @@ class Event(Table):
     actor: Mapped[str]
     data: Mapped[str]
     hash: Mapped[Key]
+
+
+class Owner(Table):
+    """The one node whose spool the rows describe."""
+
+    __tablename__ = "owner"
+
+    node_id: Mapped[Key] = mapped_column(primary_key=True)

@@ -12,6 +12,7 @@ Config = Annotated[
     typer.Option("--config", "-c", envvar="BIASRECON_CONFIG", help="The node's TOML file."),
 ]
 ScanId = Annotated[str, typer.Argument(metavar="ID", help="A scan's id, or its last part.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 By = Annotated[
     str | None, typer.Option(help="Your name for the audit, beside your account's name.")
 ]

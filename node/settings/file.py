@@ -20,6 +20,8 @@ from node.intake.settings import Limits, Listener, ScannerEntry, Watch
 from node.settings.base import ConfigPath, config_folder
 from node.settings.sections import Cluster, Monitoring, Reconstruction, Storage
 
+_POSTGRESQL_URL = r"postgres(ql)?(\+psycopg)?://(.*@)?(\[.*\]|[^:/@]*)(:\d+)?/.+"
+
 
 class Settings(BaseSettings):
     """`BIASRECON_LISTENER__PORT` in the environment overrides `port` under `[listener]`."""
@@ -43,6 +45,15 @@ class Settings(BaseSettings):
     storage: Storage = Storage()
     monitoring: Monitoring | None = None
 
+    @property
+    def scratch_dir(self) -> Path:
+        """Work in progress. The node empties it when it starts."""
+        return self.data_dir / "tmp"
+
+    def for_audit(self) -> dict[str, Any]:
+        """What differs from the defaults. The database's address may hold a password."""
+        return self.model_dump(mode="json", exclude_defaults=True, exclude={"database"})
+
     @classmethod
     def settings_customise_sources(
         cls,
@@ -57,8 +68,10 @@ class Settings(BaseSettings):
     @field_validator("database")
     @classmethod
     def _is_postgresql(cls, url: SecretStr | None) -> SecretStr | None:
-        if url and not re.match(r"postgres(ql)?(\+psycopg)?://", url.get_secret_value()):
-            raise ValueError("must start with postgresql://; leave it out for SQLite")
+        if url and not re.fullmatch(_POSTGRESQL_URL, url.get_secret_value()):
+            raise ValueError(
+                "must be like postgresql://USER:PASSWORD@HOST:PORT/NAME; leave it out for SQLite"
+            )
         return url
 
     @model_validator(mode="after")
@@ -71,7 +84,10 @@ def load_settings(file: Path) -> Settings:
     """Reads and checks a configuration file. Raises NodeError that names each faulty key."""
     token = config_folder.set(file.absolute().parent)
     try:
-        return Settings(**tomllib.loads(file.read_text(encoding="utf-8-sig")))
+        keys = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        if unknown := [key for key in keys if key not in Settings.model_fields]:
+            raise NodeError(f"{file}: unknown key {unknown[0]}")
+        return Settings(**keys)
     except UnicodeDecodeError:
         raise NodeError(f"{file}: not UTF-8 text; save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, SettingsError) as error:

@@ -18,12 +18,12 @@ class Reconstruction(Section):
     model: ConfigPath | None = None
     device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] | None = None
     seed: NonNegativeInt = 0
-    stall_s: PositiveFloat = 900
+    stall_s: PositiveFloat = 600
 
     def options(self, method: Method | None = None) -> Options:
-        return Options(
-            method or self.method, self.fpc, self.rpa, self.model, self.device, self.seed
-        )
+        """`model` belongs to the configured method. Any other takes its packaged weights."""
+        model = self.model if method in (None, self.method) else None
+        return Options(method or self.method, self.fpc, self.rpa, model, self.device, self.seed)
 
 
 class Cluster(Section):
@@ -46,8 +46,12 @@ class Cluster(Section):
 
 class Storage(Section):
     min_free_gb: NonNegativeFloat = 2
-    keep_raw_days: NonNegativeFloat | None = None
+    keep_raw_days: Annotated[float, Field(ge=0, le=36500)] | None = None
     remove_uncommitted: bool = False
+
+    @property
+    def min_free_bytes(self) -> int:
+        return round(self.min_free_gb * 1e9)
 
 
 class Monitoring(Endpoint):

@@ -21,6 +21,11 @@ def upgrade() -> None:
     )
     op.create_index("ix_events_scan_id", "events", ["scan_id"])
     op.create_table(
+        "owner",
+        sa.Column("node_id", sa.String(length=64), nullable=False),
+        sa.PrimaryKeyConstraint("node_id", name="pk_owner"),
+    )
+    op.create_table(
         "scans",
         sa.Column("id", sa.String(length=64), nullable=False),
         sa.Column("state", sa.String(length=16), nullable=False),

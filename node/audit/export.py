@@ -1,0 +1,109 @@
+"""The records as CSV for a spreadsheet, or as JSON for a program."""
+
+import csv
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from typing import TextIO
+
+from sqlalchemy.orm import Session, selectinload
+
+from node.audit.delivery_tables import Series
+from node.audit.records import full_record, to_json, whole_scans
+from node.audit.search import Filter
+from node.audit.tables import Reconstruction, Run, Scan
+
+_SCAN = (
+    "id",
+    "state",
+    "error",
+    "received_at",
+    "patient_id",
+    "patient_name",
+    "accession",
+    "study_uid",
+    "scanner",
+    "protocol",
+    "source_kind",
+    "source",
+    "raw_sha256",
+)
+_RECONSTRUCTION = (
+    "series_index",
+    "label",
+    "method",
+    "model_name",
+    "model_sha256",
+    "noise_level",
+    "delta_shift",
+    "gamma",
+    "held_out_error",
+)
+_MORE = (
+    "run",
+    "software",
+    "seed",
+    "device",
+    "delta",
+    "outliers",
+    "seconds",
+    "series_uids",
+    "deliveries",
+)
+
+# A spreadsheet in another locale splits at semicolons too, so a cell can begin after one.
+_FORMULA = re.compile(r"""(^|[;,\t\r\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
+
+
+def write_json(session: Session, chosen: Filter, file: TextIO) -> None:
+    """An array of whole records, one a line."""
+    file.write("[")
+    for index, scan in enumerate(whole_scans(session, chosen.scans())):
+        file.write(("," if index else "") + "\n" + to_json(full_record(scan), indent=None))
+    file.write("\n]\n")
+
+
+def write_csv(session: Session, chosen: Filter, file: TextIO) -> None:
+    """One row for each reconstructed series, or one for a scan that has none."""
+    writer = csv.DictWriter(file, [*_SCAN, *_RECONSTRUCTION, *_MORE])
+    writer.writeheader()
+    scans = chosen.scans().options(
+        selectinload(Scan.runs).selectinload(Run.reconstructions),
+        selectinload(Scan.series).selectinload(Series.deliveries),
+    )
+    for scan in session.scalars(scans.execution_options(yield_per=500)):
+        for row in _rows(scan):
+            writer.writerow({name: as_cell(value) for name, value in row.items()})
+
+
+def as_cell(value: object) -> object:
+    """Text that could start a formula gets an apostrophe before it."""
+    if isinstance(value, datetime):
+        return value.isoformat(timespec="seconds")
+    return _FORMULA.sub(r"\1'", value) if isinstance(value, str) else value
+
+
+def _rows(scan: Scan) -> Iterator[dict[str, object]]:
+    common = {name: getattr(scan, name) for name in _SCAN}
+    rows = [(run, row) for run in scan.runs for row in run.reconstructions]
+    if not rows:
+        yield common
+    for run, row in rows:
+        yield common | _reconstruction(scan, run, row)
+
+
+def _reconstruction(scan: Scan, run: Run, row: Reconstruction) -> dict[str, object]:
+    key = run.number, row.method, row.label
+    issued = [series for series in scan.series if (series.run, series.method, series.label) == key]
+    deliveries = [delivery for series in issued for delivery in series.deliveries]
+    return {name: getattr(row, name) for name in _RECONSTRUCTION} | {
+        "run": run.number,
+        "software": run.software,
+        "seed": row.provenance["seed"],
+        "device": row.provenance["device"],
+        "delta": " ".join(f"{gain:.4g}" for gain in row.adaptation["delta"]),
+        "outliers": " ".join(row.outliers),
+        "seconds": round(sum(row.timings.values()), 3),
+        "series_uids": " ".join(series.uid for series in issued),
+        "deliveries": "; ".join(f"{d.destination}: {d.state}" for d in deliveries),
+    }

@@ -1,0 +1,87 @@
+"""Reconstructing a scan again from its record, to compare the pixels."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from adapters.dicom.images import ImageSeries
+from adapters.durable import file_sha256
+from node.audit.tables import Reconstruction, Run, Scan
+from node.errors import NodeError
+from node.intake.settings import ScannerEntry
+from node.pipeline import reconstruct_scan
+from node.settings.file import Settings
+from node.spool import Spool
+from node.worker.job import open_raw
+from recon_core.types import Options
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One series, then and now.
+
+    Attributes:
+        difference: The largest difference in a pixel, as a fraction of the brightest one.
+        changed: What is no longer as recorded, such as the device or the weights.
+    """
+
+    series: str
+    difference: float
+    changed: list[str]
+
+
+def replay(
+    settings: Settings,
+    scan: Scan,
+    run: Run,
+    model: Path | None = None,
+    device: str | None = None,
+) -> Iterator[Comparison]:
+    """Repeats `run` with its own settings. `model` and `device` stand in for the recorded ones."""
+    raw = Spool(settings.data_dir)[scan.id].raw
+    if not raw.exists():
+        raise NodeError(f"the raw data of scan {scan.id} has been removed")
+    if file_sha256(raw) != scan.raw_sha256:
+        raise NodeError(f"the raw data of scan {scan.id} has changed since it arrived")
+    used = run.settings
+    options = Options(
+        used["method"],
+        used["fpc"],
+        used["rpa"],
+        model or (Path(used["model"]) if used["model"] else None),
+        device or run.reconstructions[0].provenance["device"],
+        used["seed"],
+    )
+    scanners = [ScannerEntry(**used["scanner"])] if used["scanner"] else []
+    settings.scratch_dir.mkdir(exist_ok=True)
+    opened = open_raw(raw, settings.model_copy(update={"scanners": scanners}))
+    rows = {(row.series_index, row.method): row for row in run.reconstructions}
+    for done in reconstruct_scan(opened, options, companion=used["conventional"]):
+        row = rows.pop((done.images.facts.index, done.provenance.method), None)
+        if row is None:
+            raise NodeError(f"the replay made series {done.images.name}, which the record lacks")
+        changed = [
+            f"{name} was {row.provenance.get(name)}, is {value}"
+            for name, value in asdict(done.provenance).items()
+            if row.provenance.get(name) != value
+        ]
+        difference = _difference(_stored(settings.data_dir, row), done.images)
+        yield Comparison(done.images.name, difference, changed)
+    if rows:
+        raise NodeError(f"the replay made {len(rows)} series fewer than the record holds")
+
+
+def _stored(data_dir: Path, row: Reconstruction) -> ImageSeries:
+    path = data_dir / row.file
+    if file_sha256(path) != row.file_sha256:
+        raise NodeError(f"{path} has changed since it was made")
+    return ImageSeries.load(path)
+
+
+def _difference(then: ImageSeries, now: ImageSeries) -> float:
+    if then.pixels.shape != now.pixels.shape:
+        return 1.0
+    old = then.magnitudes
+    return float(np.abs(old - now.magnitudes).max() / (old.max() or 1))

@@ -1,0 +1,49 @@
+"""`biasrecon demo`."""
+
+import shlex
+import tempfile
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from node.audit.account import account
+from node.audit.database import Database
+from node.audit.report import report
+from node.audit.tables import Scan
+from node.cli.text import print_sections, print_table
+from node.demo.run import CONFIG_FILE, PICTURE_FILE, run_demo
+from node.settings.file import load_settings
+
+
+def demo(
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="Each run makes a new folder in this one.")
+    ] = Path("biasrecon-demo"),
+) -> None:
+    """Stream a simulated scan through a node into an embedded PACS, and show its record."""
+    output.mkdir(parents=True, exist_ok=True)
+    name = Path(tempfile.mkdtemp(prefix=f"{datetime.now():%Y%m%d-%H%M%S}-", dir=output)).name
+    folder = output / name
+    console = Console(markup=False, highlight=False, soft_wrap=True)
+    with console.status("Working"):
+        scan_id, scores = run_demo(folder, console.print)
+    print()
+    settings = load_settings(folder / CONFIG_FILE)
+    with Database(settings).read() as session:
+        scan = session.get_one(Scan, scan_id)
+        print_sections(section for section in account(scan) if section.title != "Events")
+        (folder / "report.html").write_text(report(scan, settings.data_dir), encoding="utf-8")
+    print("PSNR against the fully sampled head")
+    print_table([(score.title, f"{score.psnr:.1f} dB") for score in scores], indent=2)
+    print()
+    config = shlex.quote(str(folder / CONFIG_FILE))
+    results = {
+        "Before and after": folder / PICTURE_FILE,
+        "Report": folder / "report.html",
+        "DICOM in the PACS": folder / "pacs",
+        "Every event": f"biasrecon audit show {scan_id} --config {config}",
+    }
+    print_table(results.items())

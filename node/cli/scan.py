@@ -1,0 +1,73 @@
+"""`biasrecon scan`: an operator's actions."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from sqlalchemy.orm import Session
+
+from node import actions
+from node.audit.database import Database
+from node.audit.lookup import find_scan
+from node.audit.tables import Scan
+from node.cli.assign import assign
+from node.cli.common import By, Config, ScanId, actor
+from node.cli.text import printable
+from node.delivery import gate
+from node.errors import NodeError
+from node.settings.file import Settings, load_settings
+from node.states import State
+from recon_core.types import Method
+
+app = typer.Typer()
+app.command()(assign)
+
+
+@app.command()
+def retry(scan_id: ScanId, config: Config, by: By = None) -> None:
+    """Let a held, failed, rejected or cancelled scan go on, under today's settings."""
+    _act(config, scan_id, lambda *context: actions.retry(*context, actor(by)))
+
+
+@app.command()
+def reprocess(
+    scan_id: ScanId,
+    config: Config,
+    method: Annotated[Method | None, typer.Option(help="Default: as configured.")] = None,
+    by: By = None,
+) -> None:
+    """Reconstruct a scan again, as new series."""
+    _act(config, scan_id, lambda *context: actions.reprocess(*context, actor(by), method))
+
+
+@app.command()
+def resend(
+    scan_id: ScanId,
+    config: Config,
+    destination: Annotated[str | None, typer.Option(help="Default: all of the scan's.")] = None,
+    by: By = None,
+) -> None:
+    """Send a scan's stored files again, under the same UIDs."""
+    _act(config, scan_id, lambda *context: gate.resend(*context, actor(by), destination))
+
+
+@app.command()
+def cancel(
+    scan_id: ScanId,
+    config: Config,
+    reason: Annotated[str | None, typer.Option(help="Why, for the audit.")] = None,
+    by: By = None,
+) -> None:
+    """Stop all work on a scan. Its raw data is kept."""
+    _act(config, scan_id, lambda session, _, scan: actions.cancel(session, scan, actor(by), reason))
+
+
+def _act(config: Path, key: str, action: Callable[[Session, Settings, Scan], object]) -> None:
+    settings = load_settings(config)
+    with Database(settings).write() as session:
+        scan = find_scan(session, key)
+        action(session, settings, scan)
+    if scan.state == State.HELD:
+        raise NodeError(printable(f"scan {scan.id} is still held: {scan.error}"))
+    print(f"scan {scan.id} is {scan.state}")

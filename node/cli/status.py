@@ -1,0 +1,71 @@
+"""`biasrecon status`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+from sqlalchemy import select
+
+from node.audit.columns import Json
+from node.audit.database import Database
+from node.audit.records import to_json
+from node.audit.tables import Scan
+from node.cli.common import AsJson, Config
+from node.cli.text import print_table
+from node.errors import NodeError
+from node.monitoring.status import Status, take_status
+from node.settings.file import load_settings
+from node.states import State
+
+_MOST_LISTED = 20
+
+
+def status(
+    config: Config,
+    as_json: AsJson = False,
+    check: Annotated[bool, typer.Option("--check", help="Exit with 1 unless healthy.")] = False,
+) -> None:
+    """Show queues, held scans, destinations and disk."""
+    settings = load_settings(config)
+    database = Database(settings)
+    now = take_status(settings, database)
+    waiting = _waiting_for_a_person(database) if now.scans else []
+    if as_json:
+        print(to_json({"healthy": now.healthy} | asdict(now) | {"need_a_person": waiting}))
+    else:
+        _print(now, waiting)
+    if check and not now.healthy:
+        raise NodeError("; ".join(now.problems) or "the node is not running")
+
+
+def _waiting_for_a_person(database: Database) -> list[Json]:
+    stuck = select(Scan).where(Scan.state.in_([State.HELD, State.FAILED]))
+    with database.read() as session:
+        scans = session.scalars(stuck.order_by(Scan.received_at.desc()).limit(_MOST_LISTED))
+        return [{"id": scan.id, "state": scan.state, "error": scan.error} for scan in scans]
+
+
+def _print(now: Status, waiting: list[Json]) -> None:
+    rows = [("Node", "running" if now.running else "not running")]
+    rows += [("Problem", problem) for problem in now.problems]
+    free, total = now.disk_free_bytes / 1e9, now.disk_total_bytes / 1e9
+    rows.append(("Disk", f"{free:.1f} GB free of {total:.1f} GB"))
+    counts = ", ".join(f"{count} {state}" for state, count in now.scans.items() if count)
+    rows.append(("Scans", counts or ("none" if now.scans else "unknown")))
+    if now.scans.get(State.QUEUED):
+        rows.append(("Queue", f"the oldest scan has waited {now.oldest_queued_seconds:.0f} s"))
+    if now.outliers_last_day:
+        rows.append(("Drift", f"{now.outliers_last_day} outliers in 24 hours; see `audit drift`"))
+    print_table(rows)
+    if now.destinations:
+        print()
+        queues = [
+            (name, q.pending, q.failing, q.held, f"{q.oldest_pending_seconds:.0f} s")
+            for name, q in now.destinations.items()
+        ]
+        print_table([("DESTINATION", "PENDING", "FAILING", "HELD", "OLDEST"), *queues])
+    if waiting:
+        print()
+        print_table([("NEEDS A PERSON", "STATE", "REASON"), *(list(s.values()) for s in waiting)])
+        if (more := now.scans[State.HELD] + now.scans[State.FAILED] - len(waiting)) > 0:
+            print(f"and {more} more; see `audit list --state held --state failed`")

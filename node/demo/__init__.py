@@ -1,0 +1,1 @@
+"""A whole node in one command, on a simulated scan."""

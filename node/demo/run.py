@@ -1,0 +1,96 @@
+"""A simulated scanner, a node and a PACS, joined as they would be in a hospital."""
+
+import socket
+import time
+from collections.abc import Callable
+from datetime import date
+from pathlib import Path
+
+from adapters.mrd.client import send
+from adapters.mrd.compose import compose
+from adapters.pacs.embedded import EmbeddedPacs
+from adapters.scan import Identity, Protocol, Scanner
+from node.audit.database import Database
+from node.audit.tables import Scan
+from node.demo.picture import Score, draw_comparison
+from node.errors import NodeError
+from node.service import Service
+from node.settings.file import load_settings
+from node.states import IN_PROGRESS, State
+
+ACCELERATION = 4
+CONFIG_FILE, PICTURE_FILE = "biasrecon.toml", "before-after.png"
+_PATIENCE_SECONDS = 600
+_CONFIG = """\
+data_dir = "node"
+
+[listener]
+port = {listener}
+
+[storage]
+min_free_gb = 0.1
+
+[dicom]
+port = {reports}
+
+[[destinations]]
+name = "demo-pacs"
+host = "{pacs.host}"
+port = {pacs.port}
+ae_title = "{pacs.ae_title}"
+commitment = true
+"""
+
+
+def run_demo(folder: Path, tell: Callable[[str], None]) -> tuple[str, list[Score]]:
+    """Fills the new folder `folder`. Returns the scan's id, and how close each image came."""
+    with EmbeddedPacs(folder / "pacs") as pacs:
+        config = _CONFIG.format(pacs=pacs, **_free_ports("listener", "reports"))
+        (folder / CONFIG_FILE).write_text(config)
+        settings = load_settings(folder / CONFIG_FILE)
+        with Service(settings) as node:
+            tell(f"Started a PACS on port {pacs.port} and a node on port {node.listener.port}")
+            # Imported while the worker loads its own copy of torch.
+            from recon_core.simulation import demo_kspace, masks
+
+            full = demo_kspace()
+            slices, coils, lines, samples = full.shape
+            centre = masks.calibration_lines(lines, ACCELERATION)
+            measured = full * masks.uniform_lines(lines, ACCELERATION, centre)[:, None]
+            raw = compose(
+                measured,
+                identity=Identity("DEMO-001", "Phantom^Head", date(1990, 1, 1), "O"),
+                scanner=Scanner(station="SIMULATOR"),
+                protocol=Protocol(name=f"head_r{ACCELERATION}"),
+            )
+            send(raw, settings.listener.host, node.listener.port)
+            tell(
+                f"Streamed a simulated head: {slices} slices of {lines} × {samples}, "
+                f"{coils} coils, {ACCELERATION}× accelerated"
+            )
+            scan_id = node.spool.ids()[0]
+            _wait_until_committed(node.database, scan_id)
+            tell("Reconstructed it; the PACS has stored the images and vouched for them")
+    return scan_id, draw_comparison(full, measured, folder / "pacs", folder / PICTURE_FILE)
+
+
+def _free_ports(*names: str) -> dict[str, int]:
+    servers = {name: socket.create_server(("127.0.0.1", 0)) for name in names}
+    ports = {name: server.getsockname()[1] for name, server in servers.items()}
+    for server in servers.values():
+        server.close()
+    return ports
+
+
+def _wait_until_committed(database: Database, scan_id: str) -> None:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        database.moved.clear()
+        with database.read() as session:
+            scan = session.get(Scan, scan_id)
+        if scan and scan.state == State.COMMITTED:
+            return
+        if scan and scan.state not in (*IN_PROGRESS, State.DELIVERING, State.DELIVERED):
+            raise NodeError(f"the demo scan is {scan.state}: {scan.error}")
+        database.moved.wait(1)
+    raise NodeError(f"the demo scan did not reach the PACS within {_PATIENCE_SECONDS} s")

@@ -1,0 +1,102 @@
+"""One view of queues, destinations and disk, behind `status`, the metrics and the health check."""
+
+import shutil
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from node.audit.columns import now
+from node.audit.database import Database
+from node.audit.delivery_tables import Delivery, Series
+from node.audit.tables import Run, Scan
+from node.errors import DatabaseError
+from node.lock import problems_of_running_node
+from node.settings.file import Settings
+from node.states import State
+
+
+@dataclass
+class Queue:
+    """The series that wait for one destination. `failing` counts among `pending`."""
+
+    pending: int = 0
+    failing: int = 0
+    held: int = 0
+    oldest_pending_seconds: float = 0
+
+
+@dataclass
+class Status:
+    """Holds no patient data.
+
+    Attributes:
+        problems: What keeps the node itself from working. A PACS that is away is not among them.
+        scans: The number in each state. Empty if the database is away.
+        outliers_last_day: The reconstructions in which a drift measure stood out.
+    """
+
+    running: bool
+    problems: list[str]
+    disk_free_bytes: int
+    disk_total_bytes: int
+    scans: dict[str, int] = field(default_factory=dict)
+    oldest_queued_seconds: float = 0
+    outliers_last_day: int = 0
+    destinations: dict[str, Queue] = field(default_factory=dict)
+
+    @property
+    def healthy(self) -> bool:
+        return self.running and not self.problems
+
+
+def take_status(settings: Settings, database: Database) -> Status:
+    noted = problems_of_running_node(settings.data_dir)
+    disk = shutil.disk_usage(settings.data_dir)
+    status = Status(noted is not None, noted or [], disk.free, disk.total)
+    if disk.free < settings.storage.min_free_bytes:
+        status.problems.append("the disk is low, so new scans are refused")
+    try:
+        with database.read() as session:
+            _count_scans(session, status)
+            status.destinations = _queues(session, [d.name for d in settings.destinations])
+    except DatabaseError as error:
+        status.problems.append(str(error))
+    return status
+
+
+def _count_scans(session: Session, status: Status) -> None:
+    counts = session.execute(select(Scan.state, func.count()).group_by(Scan.state))
+    status.scans = {str(state): 0 for state in State} | {str(state): n for state, n in counts}
+    oldest = select(func.min(Scan.updated_at)).where(Scan.state == State.QUEUED)
+    status.oldest_queued_seconds = _age(session.scalar(oldest))
+    recent = Run.finished_at > now() - timedelta(days=1)
+    outliers = select(func.count()).select_from(Run).where(recent, Run.has_outlier)
+    status.outliers_last_day = session.scalar(outliers) or 0
+
+
+def _queues(session: Session, names: list[str]) -> dict[str, Queue]:
+    queues = {name: Queue() for name in names}
+    group = Delivery.destination, Delivery.state
+    rows = session.execute(
+        select(*group, func.count(), func.count(Delivery.error), func.min(Series.created_at))
+        .join(Series)
+        .where(Delivery.state.in_(["pending", "held"]))
+        .group_by(*group)
+    )
+    for name, state, count, failing, oldest in rows:
+        queue = queues.setdefault(name, Queue())
+        if state == "held":
+            queue.held = count
+        else:
+            queue.pending, queue.failing, queue.oldest_pending_seconds = (
+                count,
+                failing,
+                _age(oldest),
+            )
+    return queues
+
+
+def _age(time: datetime | None) -> float:
+    return round((now() - time).total_seconds(), 1) if time else 0

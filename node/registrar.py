@@ -1,0 +1,132 @@
+"""The stage that turns the spool's folders into rows, so that intake never waits for a database."""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from adapters.durable import file_sha256
+from adapters.scan import RefusedError
+from node.audit.columns import now
+from node.audit.database import Database
+from node.audit.events import move, record
+from node.audit.tables import Scan
+from node.errors import DatabaseError
+from node.identity.header import register
+from node.intake.scanners import scanner_name
+from node.pipeline import describe_header
+from node.settings.file import Settings
+from node.spool import Arrival, Ending, Entry, Spool
+from node.stage import Stage, describe_for_log
+from node.states import State
+from node.worker.messages import Described
+
+log = logging.getLogger(__name__)
+
+
+class Registrar(Stage):
+    """Make it before anything writes to the spool: it takes all that is there for left-overs.
+
+    Args:
+        wake_next: Each is called when a scan has become known or queued.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        spool: Spool,
+        wake_next: Sequence[Callable[[], None]],
+    ) -> None:
+        super().__init__("registration", self._next)
+        self._settings = settings
+        self._database = database
+        self._spool = spool
+        self._wake_next = wake_next
+        self._left_over = set(spool.ids())
+        self._changed: list[str] = []
+        spool.on_change = self._notice
+
+    def _notice(self, scan_id: str) -> None:
+        self._changed.append(scan_id)
+        self.wake()
+
+    def _next(self) -> bool:
+        if self._left_over:
+            with self._database.read() as session:
+                known = session.scalars(select(Scan.id).where(Scan.state != State.RECEIVING))
+                self._changed[:0] = sorted(self._left_over.difference(known))
+            self._left_over.clear()
+        if not self._changed:
+            return False
+        entry = self._spool[self._changed[0]]
+        try:
+            self._register(entry)
+        except DatabaseError:
+            raise
+        except Exception as error:  # One damaged folder must not keep the others out.
+            log.error("spool/%s cannot be read: %s", entry.id, describe_for_log(error))
+        del self._changed[0]
+        for wake in self._wake_next:
+            wake()
+        return True
+
+    def _register(self, entry: Entry) -> None:
+        if not (arrival := entry.arrival()):  # The node died before it took the first byte.
+            return
+        ending = None if entry.id in self._spool.uploading else entry.ending() or _cut_off(entry)
+        with self._database.write() as session:
+            scan = session.get(Scan, entry.id) or _add(session, entry, arrival)
+            if ending and scan.state == State.RECEIVING:
+                _end(session, scan, ending, entry)
+        if scan.scanner_details is None and (header := entry.header()):
+            with suppress(RefusedError):  # The worker gives the reason.
+                described = Described(*describe_header(header))
+                with self._database.write() as session:
+                    describe(session, self._settings, session.get_one(Scan, entry.id), described)
+
+
+def describe(session: Session, settings: Settings, scan: Scan, header: Described) -> None:
+    """Files a scan under its scanner, its protocol and, until that is settled, its own identity."""
+    scan.scanner = scanner_name(settings.scanners, header.scanner)
+    if scan.scanner_details is not None:
+        return
+    identity = header.identity
+    scan.scanner_details, scan.protocol = asdict(header.scanner), header.protocol.name
+    scan.patient_id, scan.patient_name = identity.patient_id, identity.patient_name
+    scan.accession, scan.study_uid = identity.accession, identity.study_uid
+    register(session, scan, identity, header.scanner, header.protocol)
+
+
+def _add(session: Session, entry: Entry, arrival: Arrival) -> Scan:
+    source = arrival.source
+    scan = Scan(
+        id=entry.id,
+        state=State.RECEIVING,
+        received_at=arrival.at,
+        source_kind=source.kind,
+        source=source.name,
+    )
+    session.add(scan)
+    record(session, scan.id, "arrived", asdict(source) | {"at": arrival.at})
+    return scan
+
+
+def _end(session: Session, scan: Scan, ending: Ending, entry: Entry) -> None:
+    scan.raw_sha256, scan.raw_bytes = ending.sha256, ending.size
+    facts = {"sha256": ending.sha256, "bytes": ending.size, "at": ending.at}
+    record(session, scan.id, "spooled", facts)
+    if entry.raw.exists():
+        move(session, scan, ending.state, ending.reason)
+    else:
+        scan.raw_removed_at = now()
+        record(session, scan.id, "raw_removed", {"why": "it was gone when the row was rebuilt"})
+        move(session, scan, State.REJECTED, "the raw data is no longer in the spool")
+
+
+def _cut_off(entry: Entry) -> Ending:
+    reason = "the node stopped or its disk filled before the scan was whole; send it again"
+    return Ending(State.INCOMPLETE, reason, file_sha256(entry.raw), entry.raw.stat().st_size, now())

@@ -1,0 +1,118 @@
+"""The running node: its stages, how they wake each other, and the order of start and stop."""
+
+import logging
+import shutil
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Protocol, Self
+
+from node.audit.database import Database
+from node.audit.events import record
+from node.audit.tables import Scan
+from node.delivery.courier import Courier
+from node.delivery.folders import images_folder
+from node.errors import DatabaseError, NodeError
+from node.intake.listener import MrdListener
+from node.intake.watch import WatchFolder
+from node.lock import NodeLock
+from node.monitoring.server import MonitoringServer
+from node.registrar import Registrar
+from node.retention import remove_old_raw
+from node.settings.file import Settings
+from node.spool import Spool
+from node.stage import Stage
+from node.states import IN_PROGRESS
+from node.worker.dispatcher import Dispatcher
+from node.worker.handle import Worker
+from node.worker.queue import SOFTWARE
+
+log = logging.getLogger(__name__)
+
+
+class _Part(Protocol):
+    def start(self) -> object: ...
+    def stop(self) -> object: ...
+
+
+class Service:
+    """Runs for the length of a `with` block.
+
+    intake → spool → registrar → dispatcher → worker → courier. Each stage wakes the next, and finds
+    its work on the disk or in the database, so any of them can be killed and run again.
+    """
+
+    def __init__(self, settings: Settings, worker: Worker | None = None) -> None:
+        self.settings = settings
+        self.database = Database(settings, create=True)
+        self.spool = Spool(settings.data_dir, settings.storage.min_free_bytes)
+        self._worker = worker or Worker(settings)
+
+    def __enter__(self) -> Self:
+        with ExitStack() as self._started:
+            self._start()
+            self._started = self._started.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._started.close()
+
+    def wait_for_images(self, scan_id: str, timeout: float) -> Path | str:
+        """The folder of a scan's patient-free images, or why it has none."""
+        deadline = time.monotonic() + timeout
+        while (left := deadline - time.monotonic()) > 0 and not self._dispatcher.stopping.is_set():
+            self.database.moved.clear()
+            with suppress(DatabaseError), self.database.read() as session:
+                scan = session.get(Scan, scan_id)
+                if scan and scan.state not in IN_PROGRESS:
+                    folder = images_folder(self.settings.data_dir, scan.id, scan.run)
+                    return folder if scan.run and folder.exists() else scan.error or scan.state
+            self.database.moved.wait(min(left, 0.25))
+        return "the reconstruction has not finished; its images will go to the PACS"
+
+    def _start(self) -> None:
+        settings, database = self.settings, self.database
+        if (model := settings.reconstruction.model) and not model.is_file():
+            raise NodeError(f"reconstruction.model: {model} is not a file")
+        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = NodeLock(settings.data_dir)
+        self._started.callback(lock.release)
+        self._started.callback(database.close)
+        shutil.rmtree(settings.scratch_dir, ignore_errors=True)
+        for folder in (settings.scratch_dir, self.spool.folder):
+            folder.mkdir(mode=0o700, exist_ok=True)
+
+        courier = Courier(settings, database)
+        self._dispatcher = Dispatcher(settings, database, self._worker, courier.wake)
+        registrar = Registrar(settings, database, self.spool, [self._dispatcher.wake, courier.wake])
+        retention = Stage("retention", lambda: remove_old_raw(settings, database), period=60)
+        self.listener = MrdListener(
+            settings.listener, settings.limits, self.spool, self.wait_for_images
+        )
+        own = [self._dispatcher, registrar, retention, self.listener]
+        if settings.watch:
+            own.append(WatchFolder(settings.watch, settings.limits, self.spool, settings.data_dir))
+        self._stages = [*own, *courier.stages]
+        parts: list[_Part] = [courier, *own]
+        if settings.monitoring:
+            parts.append(MonitoringServer(settings.monitoring, settings, database))
+        parts.append(Stage("health", lambda: lock.note(self._problems())))
+
+        self._record("node_started", {"software": SOFTWARE, "settings": settings.for_audit()})
+        self._started.callback(self._record, "node_stopped", {})
+        for part in parts:
+            part.start()
+            self._started.callback(part.stop)
+        log.info("listening for MRD on %s:%d", settings.listener.host, self.listener.port)
+
+    def _record(self, kind: str, data: dict[str, object]) -> None:
+        try:
+            with self.database.write() as session:
+                record(session, None, kind, data)
+        except (DatabaseError, OSError) as error:  # Intake goes on without a database.
+            log.error("%s", error)
+
+    def _problems(self) -> list[str]:
+        troubles = [(stage.name, stage.trouble) for stage in self._stages]
+        troubles.append((self._dispatcher.name, self._dispatcher.postponed))
+        return [f"{name}: {trouble}" for name, trouble in troubles if trouble]

@@ -1,0 +1,122 @@
+"""One job, within the worker process: raw data in, patient-free images on the disk."""
+
+import errno
+import hashlib
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from adapters.durable import file_sha256
+from adapters.scan import IncompleteError, RefusedError, Scan
+from node.audit.masks import pack_mask
+from node.delivery.settings import rule_for
+from node.intake.scanners import entry_for, scanner_name
+from node.pipeline import Reconstructed, describe_file, open_scan, reconstruct_scan
+from node.settings.file import Settings
+from node.stage import describe_for_log
+from node.states import State
+from node.worker.cluster import ClusterAwayError, executor_for
+from node.worker.messages import (
+    Described,
+    Done,
+    Ended,
+    Job,
+    Outcome,
+    Postponed,
+    Progress,
+    SeriesRecord,
+)
+
+Tell = Callable[[Described | Progress], None]
+
+log = logging.getLogger(__name__)
+
+
+def run_job(job: Job, settings: Settings, tell: Tell) -> Outcome:
+    try:
+        return _reconstruct(job, _open(job, settings, tell), settings, tell)
+    except IncompleteError as error:
+        return Ended(State.INCOMPLETE, str(error))
+    except RefusedError as error:
+        return Ended(State.REJECTED, str(error))
+    except ClusterAwayError as error:
+        return Postponed(str(error))
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return Postponed("the disk is full")
+        log.error("scan %s: %s", job.scan_id, describe_for_log(error))
+        message = str(error).partition("\n")[0]
+        return Ended(State.FAILED, f"the reconstruction raised {type(error).__name__}: {message}")
+
+
+def open_raw(raw: Path, settings: Settings) -> Scan:
+    return open_scan(
+        raw,
+        scanners=settings.scanners,
+        limits=settings.limits,
+        noise_dir=settings.data_dir / "noise",
+        scratch_dir=settings.scratch_dir,
+    )
+
+
+def _open(job: Job, settings: Settings, tell: Tell) -> Scan:
+    try:
+        scan = open_raw(job.raw, settings)
+    except RefusedError:
+        with suppress(RefusedError):  # A refused scan is still listed under its patient.
+            tell(Described(*describe_file(job.raw, settings.limits)))
+        raise
+    tell(Described(scan.identity, scan.scanner, scan.protocol))
+    return scan
+
+
+def _reconstruct(job: Job, scan: Scan, settings: Settings, tell: Tell) -> Done:
+    name = scanner_name(settings.scanners, scan.scanner)
+    method = job.method or rule_for(settings.rules, name, scan.protocol.name).method
+    options = settings.reconstruction.options(method)
+    conventional = settings.reconstruction.conventional
+    content = hashlib.sha256(repr((scan.identity, scan.scanner, scan.protocol)).encode())
+
+    def save(done: Reconstructed) -> SeriesRecord:
+        record = _save(done, job.folder)
+        content.update(repr((done.images.facts.frames, record.pixels_sha256)).encode())
+        return record
+
+    with executor_for(settings.cluster, options) as executor, ThreadPoolExecutor(1) as saver:
+        series = reconstruct_scan(
+            scan,
+            options,
+            companion=conventional,
+            executor=executor,
+            progress=lambda _: tell(Progress()),
+        )
+        saving = [saver.submit(save, done) for done in series]
+    records = tuple(future.result() for future in saving)
+    entry = entry_for(settings.scanners, scan.scanner)
+    used = asdict(options) | {
+        "model": options.model and str(options.model),
+        "conventional": conventional,
+        "scanner": entry and entry.model_dump(mode="json"),
+        "fft_sign": scan.fft_sign,
+        "noise_source": scan.noise_source,
+        "cluster": settings.cluster and settings.cluster.address,
+    }
+    return Done(records, used, scan.notes, scan.has_orientation, scan.fft_sign, content.hexdigest())
+
+
+def _save(done: Reconstructed, folder: Path) -> SeriesRecord:
+    file = done.images.save(folder)
+    return SeriesRecord(
+        index=done.images.facts.index,
+        label=done.images.facts.label,
+        adaptation=done.adaptation,
+        provenance=done.provenance,
+        timings=done.timings,
+        sampling=pack_mask(done.mask),
+        file=file.name,
+        file_sha256=file_sha256(file),
+        pixels_sha256=hashlib.sha256(done.images.pixels.tobytes()).hexdigest(),
+    )

@@ -1,0 +1,90 @@
+"""What the node and its worker process say to each other."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from adapters.scan import Identity, Protocol, Scanner
+from node.states import State
+from recon_core.types import Adaptation, Method, Provenance
+
+
+@dataclass(frozen=True)
+class Job:
+    """Reconstruct `raw` into `folder`. Without a method, the rules choose."""
+
+    scan_id: str
+    raw: Path
+    folder: Path
+    method: Method | None
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A sign of life."""
+
+
+@dataclass(frozen=True)
+class Described:
+    """What the scan's header says."""
+
+    identity: Identity
+    scanner: Scanner
+    protocol: Protocol
+
+
+@dataclass(frozen=True)
+class SeriesRecord:
+    """What one method made of one series. `file` is a name within the job's folder."""
+
+    index: int
+    label: str
+    adaptation: Adaptation
+    provenance: Provenance
+    timings: dict[str, float]
+    sampling: dict[str, Any]
+    file: str
+    file_sha256: str
+    pixels_sha256: str
+
+
+@dataclass(frozen=True)
+class Done:
+    """The job's folder holds every series.
+
+    Attributes:
+        settings: All that a replay needs beside the raw data.
+        content_sha256: Equal for two scans with the same header and images, whatever their format.
+    """
+
+    series: tuple[SeriesRecord, ...]
+    settings: dict[str, Any]
+    notes: tuple[str, ...]
+    has_orientation: bool
+    fft_sign: int
+    content_sha256: str
+
+
+@dataclass(frozen=True)
+class Ended:
+    """The scan gives no image: it is `rejected`, `incomplete` or `failed`."""
+
+    state: State
+    reason: str
+
+
+@dataclass(frozen=True)
+class Postponed:
+    """No scan can be reconstructed just now. The reason holds no patient data."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Died:
+    """The worker exited or hung."""
+
+    reason: str
+
+
+Outcome = Done | Ended | Postponed | Died

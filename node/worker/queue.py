@@ -1,0 +1,135 @@
+"""The queue of scans as rows: taking the next one, and recording how it went."""
+
+import json
+import math
+import shutil
+from dataclasses import asdict
+from datetime import datetime
+from importlib.metadata import version
+from pathlib import Path
+
+from sqlalchemy import ColumnElement, select
+from sqlalchemy.orm import Session
+
+from adapters.durable import sync
+from node.audit.columns import now
+from node.audit.events import move, record
+from node.audit.fingerprints import run_fingerprint
+from node.audit.outliers import flag_outliers
+from node.audit.tables import Reconstruction, Run, Scan
+from node.delivery.folders import images_folder
+from node.delivery.gate import release
+from node.settings.file import Settings
+from node.states import State
+from node.worker.messages import Died, Done, SeriesRecord
+
+MOST_DEATHS = 3
+SOFTWARE = f"biasrecon {version('biasrecon')}"
+
+# A scan whose worker died goes behind the others, so that it cannot hold them up.
+NEXT_SCAN = (
+    select(Scan)
+    .where(Scan.state.in_([State.QUEUED, State.RECONSTRUCTING]))
+    .order_by(Scan.worker_deaths, Scan.received_at)
+    .limit(1)
+)
+
+
+def claim(session: Session) -> Scan | None:
+    """Moves the next scan to `reconstructing`. One that is there already was interrupted."""
+    while scan := session.scalar(NEXT_SCAN):
+        move(session, scan, State.QUEUED, "the reconstruction was interrupted")
+        if not _reject_duplicate(session, scan, Scan.raw_sha256 == scan.raw_sha256):
+            move(session, scan, State.RECONSTRUCTING)
+            return scan
+    return None
+
+
+def count_death(session: Session, scan: Scan, death: Died) -> None:
+    scan.worker_deaths += 1
+    if scan.worker_deaths < MOST_DEATHS:
+        move(session, scan, State.QUEUED, f"the worker died: {death.reason}")
+    else:
+        reason = f"the worker died {scan.worker_deaths} times on this scan; last, {death.reason}"
+        move(session, scan, State.FAILED, reason)
+
+
+def finish(
+    session: Session, settings: Settings, scan: Scan, done: Done, folder: Path, started: datetime
+) -> None:
+    """Takes over the images in `folder`, records the run, and lets the scan go on."""
+    if done.series:
+        if _reject_duplicate(session, scan, Scan.content_sha256 == done.content_sha256):
+            return
+        scan.content_sha256 = done.content_sha256
+    scan.run += 1
+    scan.worker_deaths = 0
+    scan.has_orientation, scan.fft_sign = done.has_orientation, done.fft_sign
+    home = images_folder(settings.data_dir, scan.id, scan.run)
+    rows = [_row(series, home.relative_to(settings.data_dir)) for series in done.series]
+    flag_outliers(session, scan, rows)
+    run = Run(
+        scan=scan,
+        number=scan.run,
+        started_at=started,
+        finished_at=now(),
+        software=SOFTWARE,
+        settings=done.settings,
+        notes=list(done.notes),
+        has_outlier=any(row.outliers for row in rows),
+        reconstructions=rows,
+    )
+    session.add(run)
+    record(session, scan.id, "reconstructed", {"run": run.number, "sha256": run_fingerprint(run)})
+    if done.series:
+        _publish(folder, home)
+        release(session, settings, scan)
+    else:
+        move(session, scan, State.STORED, "a noise measurement, kept for the scans that name it")
+
+
+def _reject_duplicate(session: Session, scan: Scan, is_same: ColumnElement[bool]) -> bool:
+    """The same scan is delivered once, unless an operator asks for it to be reprocessed."""
+    scan.duplicate_of = None
+    if scan.run or scan.is_reprocessed:
+        return False
+    twins = select(Scan.id).where(is_same, Scan.run > 0, Scan.state != State.CANCELLED)
+    if original := session.scalar(twins.order_by(Scan.received_at).limit(1)):
+        scan.duplicate_of = original
+        move(session, scan, State.REJECTED, f"a duplicate of scan {original}")
+    return original is not None
+
+
+def _publish(folder: Path, home: Path) -> None:
+    if not folder.exists():  # An earlier try moved it, and then could not commit.
+        return
+    shutil.rmtree(home, ignore_errors=True)
+    home.parent.mkdir(parents=True, exist_ok=True)
+    folder.rename(home)
+    for parent in home.parents[:3]:
+        sync(parent)
+
+
+def _row(series: SeriesRecord, folder: Path) -> Reconstruction:
+    # JSON has no NaN or infinity, so they are stored as null.
+    fit = json.loads(json.dumps(asdict(series.adaptation)), parse_constant=lambda _: None)
+    provenance = series.provenance
+    shifts = [gain - 1 for gain in fit["delta"] if gain is not None]
+    return Reconstruction(
+        series_index=series.index,
+        label=series.label,
+        method=provenance.method,
+        model_name=provenance.model_name,
+        model_sha256=provenance.model_sha256,
+        provenance=asdict(provenance),
+        noise_level=fit["noise_level"],
+        delta_shift=math.hypot(*shifts) / math.sqrt(len(shifts)) if shifts else None,
+        gamma=fit["gamma"],
+        held_out_error=fit["held_out_error"],
+        adaptation=fit,
+        timings=series.timings,
+        sampling=series.sampling,
+        file=str(folder / series.file),
+        file_sha256=series.file_sha256,
+        pixels_sha256=series.pixels_sha256,
+    )
