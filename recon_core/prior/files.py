@@ -71,13 +71,19 @@ def _load(path: Path, _modified: int, device: torch.device) -> Model:
         description = json.loads(metadata["biasrecon"])
         if description["format"] != FORMAT:
             raise ValueError(f"its format is {description['format']}, not {FORMAT}")
+        training = description["training"]
         with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
             module = resolve_name(KINDS[description["kind"]])(**description["architecture"])
             module.load_state_dict(safetensors.torch.load_file(path))
             module.to(device).eval().requires_grad_(False)
+    except InputError:
+        raise
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         cause = " ".join(repr(error).split())[:200]
         raise InputError(f"{path} is not a BiasRecon model: {cause}") from error
-    with path.open("rb") as raw:
-        digest = hashlib.file_digest(raw, "sha256").hexdigest()
-    return Model(module, description["kind"], path.stem, digest, description["training"])
+    return Model(module, description["kind"], path.stem, file_sha256(path), training)
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -14,7 +14,7 @@ from recon_core.types import InputError
 
 WARM_UP_STEPS = 100
 DECAY_SHARE = 0.6
-SAVE_EVERY = 250
+SAVE_EVERY, MOST_SAVES = 250, 200
 
 
 class Task(Protocol):
@@ -56,7 +56,8 @@ def train(task: Task, plan: Plan, output: Path, report: Callable[[Report], None]
     average = AveragedModel(task.model, multi_avg_fn=get_ema_multi_avg_fn(0.99), use_buffers=True)
     optimisers = _optimisers(task.model)
     parts: list[Any] = [task.model, average, *optimisers]
-    checkpoint = output.with_suffix(".checkpoint")
+    checkpoint = checkpoint_of(output)
+    save_every = max(SAVE_EVERY, plan.steps // MOST_SAVES)
     for step in range(_resume(checkpoint, task, parts) + 1, plan.steps + 1):
         first = ((step - 1) * devices + rank) * plan.samples
         loss = 0.0
@@ -67,7 +68,7 @@ def train(task: Task, plan: Plan, output: Path, report: Callable[[Report], None]
         _update(task.model, optimisers, _rate(plan, step))
         average.update_parameters(task.model)
         psnr = None
-        if rank == 0 and (step % SAVE_EVERY == 0 or step == plan.steps):
+        if rank == 0 and (step % save_every == 0 or step == plan.steps):
             with torch.no_grad():
                 psnr = task.validate(average.module.eval())
             record = {**task.description, **asdict(plan), "devices": devices, "step": step}
@@ -77,6 +78,10 @@ def train(task: Task, plan: Plan, output: Path, report: Callable[[Report], None]
             torch.save({**state, "parts": [part.state_dict() for part in parts]}, partial)
             partial.replace(checkpoint)
         report(Report(step, loss, psnr))
+
+
+def checkpoint_of(output: Path) -> Path:
+    return output.with_suffix(".checkpoint")
 
 
 def _optimisers(model: nn.Module) -> list[torch.optim.Optimizer]:

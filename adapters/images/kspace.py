@@ -1,0 +1,80 @@
+"""Fully sampled k-space from MRD, fastMRI or npz files."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from adapters.images.corpus import read_array
+from adapters.mrd.files import kind_of, open_file
+from adapters.mrd.limits import Limits
+from adapters.mrd.reader import read_scan
+from adapters.scan import RefusedError
+from recon_core.batching import check_shapes
+from recon_core.sampling import sampling_mask
+from recon_core.types import ComplexArray, Measurements
+
+LEAST_FILLED = 0.7  # An elliptical shutter leaves 0.79 of the rectangle.
+
+
+@dataclass(frozen=True)
+class FullSeries:
+    """`label` sets it apart from the file's other series."""
+
+    label: str
+    subject: str
+    anatomy: str
+    measurements: Measurements
+
+
+def holds_kspace(path: Path) -> bool:
+    return path.suffix.lower() == ".npz" or kind_of(path) is not None
+
+
+def read_full_series(path: Path) -> Iterator[FullSeries]:
+    """The file's series. Refuses one that is accelerated."""
+    for series in _npz(path) if path.suffix.lower() == ".npz" else _raw(path):
+        check_shapes(series.measurements)
+        kspace = series.measurements.kspace
+        if not all(_is_full(kspace[index]) for index in range(len(kspace))):
+            raise RefusedError("not fully sampled, so its true image is unknown")
+        yield series
+
+
+def _npz(path: Path) -> Iterator[FullSeries]:
+    kspace = read_array(path, "kspace")
+    if kspace.ndim not in (3, 4) or not np.iscomplexobj(kspace):
+        raise RefusedError(
+            "kspace must be complex [coils, phase, readout] or [slices, coils, phase, readout], "
+            f"not {kspace.dtype} {list(kspace.shape)}"
+        )
+    slices = (kspace[None] if kspace.ndim == 3 else kspace).astype(np.complex64)
+    yield FullSeries("", str(path), "unknown", Measurements(slices))
+
+
+def _raw(path: Path) -> Iterator[FullSeries]:
+    scan = read_scan(open_file(path, Limits()))
+    subject = scan.identity.patient_id or _fastmri_patient(path) or str(path)
+    anatomy = scan.protocol.body_part.lower() or "unknown"
+    for series in scan.series():
+        measurements = Measurements(series.measurements.kspace, noise=series.measurements.noise)
+        yield FullSeries(series.label, subject, anatomy, measurements)
+
+
+def _fastmri_patient(path: Path) -> str:
+    if kind_of(path) != "hdf5":
+        return ""
+    with h5py.File(path, locking=False) as file:
+        return str(file.attrs.get("patient_id", ""))
+
+
+def _is_full(kspace: ComplexArray) -> bool:
+    """Whether the samples form one solid patch. Zeros around it are padding."""
+    mask = sampling_mask(kspace)
+    rows, columns = np.nonzero(mask)
+    if not len(rows):
+        return True
+    patch = mask[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
+    return bool(patch.any(0).all() and patch.any(1).all() and patch.mean() >= LEAST_FILLED)

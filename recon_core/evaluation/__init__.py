@@ -1,0 +1,1 @@
+"""Comparing methods on fully sampled scans. It takes arrays and writes reports."""

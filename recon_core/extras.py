@@ -1,0 +1,10 @@
+"""Libraries that only the research features need."""
+
+from importlib.util import find_spec
+
+from recon_core.types import InputError
+
+
+def require_research(*modules: str) -> None:
+    if missing := [name for name in modules if find_spec(name) is None]:
+        raise InputError(f"this needs {', '.join(missing)}: pip install 'biasrecon[research]'")
