@@ -143,7 +143,10 @@ def _readout_axis(encoding: Encoding, head: np.void, notes: list[str]) -> tuple[
         notes.append(f"samples beyond the matrix of {encoded} were left out")
     whole, shown = _fields_of_view(encoding, 0)
     oversampled = min(encoded, math.ceil(span / 4) * 4)
-    size = min(oversampled, max(1, math.ceil(oversampled * shown / whole - 0.01)))
+    # What is left must still span a whole number of pixels, or the image would be stretched.
+    sizes = np.arange(max(1, math.ceil(oversampled * shown / whole - 0.01)), oversampled)
+    pixels = sizes / oversampled * (encoding.recon.matrix[0] * whole / shown or encoded)
+    size = int(sizes[np.abs(pixels - pixels.round()) < 0.05].min(initial=oversampled))
     share = size / oversampled
     if int(head["flags"]) & REVERSE:
         below, above = above + 1 - oversampled % 2, below - 1 + oversampled % 2

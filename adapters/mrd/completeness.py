@@ -57,21 +57,22 @@ def check_sampling(
                 f"that {reason} needs"
             )
         return mask, step
-    _check_irregular(y, z, mask.sum() * step / region.sum(), grid, evidence)
+    area = (grid.y.high - grid.y.low + 1) * (grid.z.high - grid.z.low + 1)
+    share = mask.sum() * step / (area * (np.pi / 4 if grid.is_3d else 1))
+    _check_irregular(y, z, share, grid, evidence)
     return mask, 0
 
 
 def acceleration_of(sampled: Mask) -> int:
     """The factor that a header should state for the lines `sampled` [slices, lines]."""
-    steps = np.diff(np.flatnonzero(sampled[0]))
-    skips = np.unique(steps[steps > 1])
-    if not len(skips):
+    lines = np.flatnonzero(sampled[0])
+    runs = np.split(lines, np.flatnonzero(np.diff(lines) > 1) + 1)
+    if len(runs) == 1:
         return 1
-    # A lattice's gaps are shorter where it meets the calibration lines.
-    if np.count_nonzero((steps > 1) & (steps < skips[-1])) <= min(
-        2, np.sum(steps == skips[-1]) - 2
-    ):
-        return int(skips[-1])
+    outer = np.setdiff1d(lines, max(runs, key=len))
+    step = int(np.gcd.reduce(np.diff(outer)))
+    if step > 1 and sampled[0, outer[0] % step :: step].mean() > 0.7:
+        return step
     return int(np.ceil(sampled.shape[1] / sampled.sum(1).min()))
 
 
@@ -138,7 +139,7 @@ def _check_irregular(y: Indices, z: Indices, share: float, grid: Grid, evidence:
         raise IncompleteError(
             f"{STOPPED}: an image has {share:.0%} of the lines that its acceleration implies"
         )
-    least = 0.1 if evidence.ended else 0.3 if evidence.acceleration else 0.5
+    least = 0.1 if evidence.ended or evidence.acceleration else 0.5
     for indices, axis in ((y, grid.y), (z, grid.z)):
         centre = axis.size // 2
         below, above = centre - indices.min(), indices.max() - centre

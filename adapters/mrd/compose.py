@@ -35,7 +35,11 @@ def compose(
     heads["number_of_samples"], heads["center_sample"] = width, width // 2
     heads["read_dir"], heads["phase_dir"], heads["slice_dir"] = np.eye(3)
     heads["position"][:, 2] = (slices - (count - 1) / 2) * thickness_mm
-    heads["flags"][-1] = readouts.LAST_IN_SLICE | readouts.LAST_IN_MEASUREMENT
+    for index in np.unique(slices):
+        rows = np.flatnonzero(slices == index)
+        heads["flags"][rows[0]] |= readouts.FIRST_IN_SLICE
+        heads["flags"][rows[-1]] |= readouts.LAST_IN_SLICE
+    heads["flags"][-1] |= readouts.LAST_IN_MEASUREMENT
     data = [kspace[index, :, line] for index, line in zip(slices, lines, strict=True)]
     if noise is not None:
         heads = np.concatenate([np.zeros(1, HEAD), heads])

@@ -12,7 +12,8 @@ from adapters.mrd.wire import Kind
 _BRIGHTEST = 4095
 
 
-def image_messages(images: ImageSeries) -> Iterator[bytes]:
+def image_messages(images: ImageSeries, number: int) -> Iterator[bytes]:
+    """`number` is the series' own on this connection: clients stack images by it."""
     facts = images.facts
     gain = _BRIGHTEST / max(1, int(images.pixels.max()))
     slices: dict[object, int] = {}
@@ -20,7 +21,7 @@ def image_messages(images: ImageSeries) -> Iterator[bytes]:
         where = frame.geometry
         image = ismrmrd.Image.from_array(np.rint(pixels * gain).astype(np.int16))
         image.image_type = ismrmrd.IMTYPE_MAGNITUDE
-        image.image_series_index, image.image_index = facts.number, index + 1
+        image.image_series_index, image.image_index = number, index + 1
         image.slice = slices.setdefault(where, len(slices))
         image.contrast, image.repetition = frame.echo, frame.repetition
         image.phase = frame.cardiac_phase

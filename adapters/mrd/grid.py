@@ -56,15 +56,19 @@ class Grid:
 
     def columns(self, head: np.void) -> tuple[slice, NDArray[np.intp]]:
         """The samples of a readout that count, and their indices on the oversampled grid."""
-        centre, samples = centre_sample(head), int(head["number_of_samples"])
-        kept = np.arange(head["discard_pre"], samples - int(head["discard_post"]))
-        indices = kept - centre + self.oversampled // 2
+        kept = kept_samples(head)
+        indices = kept - centre_sample(head) + self.oversampled // 2
         if int(head["flags"]) & REVERSE:
             indices = self.oversampled - 1 - indices
         inside = (indices >= 0) & (indices < self.oversampled)
         if not inside.any():
             raise RefusedError(f"{CONTRADICTION}: a readout has no sample inside the matrix")
         return slice(kept[inside][0], kept[inside][-1] + 1), indices[inside]
+
+
+def kept_samples(head: np.void) -> NDArray[np.intp]:
+    end = int(head["number_of_samples"]) - int(head["discard_post"])
+    return np.arange(int(head["discard_pre"]), end)
 
 
 def centre_sample(head: np.void) -> int:

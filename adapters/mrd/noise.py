@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import fft
 
 from adapters.durable import write_durably
+from adapters.mrd.grid import kept_samples
 from adapters.mrd.header import Header
 from adapters.mrd.limits import Limits
 from adapters.mrd.raw import RawScan
@@ -20,6 +21,7 @@ from recon_core.types import ComplexArray
 
 FORMAT = 1
 _BLOCK = 64
+_MOST_EXCESS = 100
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,15 @@ class Noise:
         known = 0.01 < dwell_us < 1e5 and 0.01 < self.dwell_us < 1e5
         return (self.covariance * (self.dwell_us / dwell_us if known else 1)).astype(np.complex64)
 
+    def accounts_for(self, outer: ComplexArray, dwell_us: float) -> bool:
+        """Whether samples [coils, count] far out in k-space are about as quiet as this says.
+
+        What signal is left there does not reach the weakest combination of coils.
+        """
+        outer = np.nan_to_num(outer).astype(np.complex128)
+        weakest = np.linalg.eigvalsh(outer @ outer.conj().T / outer.shape[1])[0]
+        return bool(weakest < _MOST_EXCESS * np.linalg.eigvalsh(self.at_dwell(dwell_us))[-1])
+
 
 def measure_noise(raw: RawScan, rows: Rows, header: Header, coils: int | None) -> Noise | None:
     """From the largest group of like readouts, with `coils` channels if there is such a group.
@@ -53,12 +64,12 @@ def measure_noise(raw: RawScan, rows: Rows, header: Header, coils: int | None) -
     """
     heads = raw.heads
     keys = (heads["active_channels"], heads["number_of_samples"])
-    (channels, samples), rows = max(
+    (channels, _), rows = max(
         group_by(rows, *keys), key=lambda group: (group[0][0] == coils, len(group[1]))
     )
     head = heads[rows[0]]
-    kept = slice(int(head["discard_pre"]), max(0, samples - int(head["discard_post"])))
-    length = len(range(samples)[kept])
+    kept = kept_samples(head)
+    length = len(kept)
     if not channels or len(rows) * length < 4 * channels:
         return None
     central = np.abs(fft.fftfreq(length)) <= 0.25

@@ -12,6 +12,7 @@ from adapters.mrd.geometry import Layout, lay_out
 from adapters.mrd.header import Header, parse_header
 from adapters.mrd.limits import DEFAULT_LIMITS, Limits
 from adapters.mrd.noise import Noise, NoiseStore
+from adapters.mrd.noise_choice import choose_noise
 from adapters.mrd.plan import Planner
 from adapters.mrd.raw import RawScan
 from adapters.mrd.selection import Selection, select
@@ -46,7 +47,7 @@ def read_scan(
     rules = conventions(header.scanner)
     layouts = [lay_out(raw.heads, header, plan, rules.tick_ms, notes) for plan in plans]
     has_orientation = all(layout.has_orientation for layout in layouts)
-    noise, noise_source = _noise_for(header, own_noise, plans[0].coils, store, notes)
+    noise, noise_source = choose_noise(raw, header, plans[0], own_noise, store, notes)
     # The other sign is the same as conjugate data. Without directions it has no meaning.
     assemblers = [Assembler(raw, plan, has_orientation and rules.fft_sign < 0) for plan in plans]
     if any(part.along_readout and part.grid.x.is_lopsided for part in assemblers):
@@ -102,22 +103,6 @@ def _require_noise_measurement(raw: RawScan, selection: Selection, noise: Noise 
         raise IncompleteError(f"{STOPPED}: it has calibration readouts but no image readouts")
     if noise is None:
         raise RefusedError("the scan has neither image readouts nor usable noise")
-
-
-def _noise_for(
-    header: Header, own: Noise | None, coils: int, store: NoiseStore, notes: list[str]
-) -> tuple[Noise | None, str | None]:
-    candidates = [(own, "in scan")] if own else []
-    if named := header.dependencies.get("noise"):
-        if earlier := store.find(header, named):
-            candidates.append((earlier, f"measurement {named}"))
-        elif not own:
-            notes.append("the noise measurement that the header names has not been received")
-    for noise, source in candidates:
-        if matched := noise.for_coils(header.coil_names, coils):
-            return matched, source
-        notes.append("a noise scan was not used, because its channels differ from the image's")
-    return None, None
 
 
 def _series(

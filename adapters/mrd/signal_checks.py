@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adapters.mrd.encoding import Encoding
-from adapters.mrd.grid import Grid, centre_sample
+from adapters.mrd.grid import Grid, centre_sample, kept_samples
 from adapters.mrd.raw import RawScan
 from adapters.mrd.readouts import LINE, PARTITION, Rows
 from adapters.scan import RefusedError
@@ -46,8 +46,11 @@ def measure_echoes(raw: RawScan, rows: Rows, encoding: Encoding) -> Echoes:
 
 def check_not_spokes(echoes: Echoes) -> None:
     """Cartesian echoes fade away from the centre line. Spokes and spirals all cross the centre."""
-    peaks = echoes.power.max(1)
-    sharp = peaks > 50 * np.median(echoes.power, axis=1)
+    power = echoes.power[:, kept_samples(echoes.heads[0])]
+    if not power.size:
+        raise RefusedError("the readouts discard every one of their samples")
+    peaks = power.max(1)
+    sharp = peaks > 50 * np.median(power, axis=1)
     lines = len(np.unique(echoes.heads["idx"][LINE]))
     if lines >= 8 and sharp.mean() > 0.9 and np.percentile(peaks, 10) > 0.2 * peaks.max():
         raise RefusedError(

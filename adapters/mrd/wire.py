@@ -39,6 +39,14 @@ class Frame(NamedTuple):
     size: int
 
 
+class FrameError(RefusedError):
+    """A message that cannot be taken. `start` is what was read of it."""
+
+    def __init__(self, cause: str, start: bytes = b"") -> None:
+        super().__init__(cause)
+        self.start = start
+
+
 _KINDS = {kind.id: kind for kind in Kind}
 _FIXED_SIZES = {
     Kind.CONFIG_FILE: 0,
@@ -69,24 +77,26 @@ def read(stream: Stream, size: int) -> bytes:
 
 def read_frame(stream: Stream, limits: Limits) -> Frame:
     """The next message's frame. The caller reads or skips its body."""
-    name = read(stream, 2)
-    kind = _KINDS.get(name)
+    start = read(stream, 2)
+    kind = _KINDS.get(start)
     if kind is None:
-        raise RefusedError(
-            f"not an MRD stream: unknown message id {int.from_bytes(name, 'little')}"
-        )
-    fixed = read(stream, _FIXED_SIZES[kind])
+        number = int.from_bytes(start, "little")
+        raise FrameError(f"not an MRD stream: unknown message id {number}", start)
+    start += read(stream, _FIXED_SIZES[kind])
     if kind is Kind.ARRAY:
-        dimensions = int.from_bytes(fixed[4:], "little")
+        dimensions = int.from_bytes(start[-2:], "little")
         if dimensions > _MOST_DIMENSIONS:
-            raise RefusedError(f"an array has more than {_MOST_DIMENSIONS} dimensions")
-        fixed += read(stream, 8 * dimensions)
-    size = _body_size(kind, fixed)
-    if kind is Kind.HEADER:
-        limits.check("header_mb", size, f"a header of {size} bytes")
-    elif size > limits.message_mb * 1e6:
-        limits.check("message_mb", size, f"a message of {size} bytes")
-    return Frame(kind, name + fixed, size)
+            raise FrameError(f"an array has more than {_MOST_DIMENSIONS} dimensions", start)
+        start += read(stream, 8 * dimensions)
+    try:
+        size = _body_size(kind, start[2:])
+        if kind is Kind.HEADER:
+            limits.check("header_mb", size, "the header's size")
+        else:
+            limits.check("message_mb", size, "the size of a message")
+    except RefusedError as error:
+        raise FrameError(str(error), start) from None
+    return Frame(kind, start, size)
 
 
 def _body_size(kind: Kind, fixed: bytes) -> int:

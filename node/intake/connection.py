@@ -93,6 +93,7 @@ class Connection:
                 raise
             except RefusedError as error:
                 self._refuse(str(error))
+                upload.write(error.start if isinstance(error, wire.FrameError) else b"")
                 self._drain(lambda data: self._keep(upload, data))
                 upload.reject(str(error))
                 raise
@@ -132,8 +133,8 @@ class Connection:
         if isinstance(outcome, str):
             self._client.sendall(error_message(f"the scan is kept but gave no images: {outcome}"))
             return
-        for images in load_all(outcome):
-            for message in image_messages(images):
+        for number, images in enumerate(load_all(outcome), 1):
+            for message in image_messages(images, number):
                 self._client.sendall(message)
 
     def _cause(self, error: Exception) -> str:

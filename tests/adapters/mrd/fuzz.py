@@ -1,0 +1,188 @@
+"""Seeded fuzzing under a cap on memory and time. Any outcome but a result or a refusal fails.
+
+python -m tests.adapters.mrd.fuzz wire|header|assembly --seconds 600
+"""
+
+import argparse
+import re
+import resource
+import signal
+import tempfile
+import time
+import warnings
+from collections import Counter
+from itertools import count
+from pathlib import Path
+from random import Random
+
+import numpy as np
+
+from adapters.mrd import wire
+from adapters.mrd.files import looks_whole, open_file
+from adapters.mrd.header import parse_header
+from adapters.mrd.limits import DEFAULT_LIMITS
+from adapters.mrd.raw import MemoryScan
+from adapters.mrd.reader import read_scan
+from adapters.mrd.wire import Kind
+from adapters.scan import RefusedError
+from tests.adapters.mrd.phantoms import centre, coil_kspace, lattice, picture
+from tests.adapters.mrd.scanner import at, encoding, flag, measure, noise_readouts, scan_of, space
+
+MEMORY_BYTES = 2 << 30
+CASE_SECONDS = 5
+NUMBERS = [0, 1, 2, 3, 5, 7, 8, 15, 16, 17, 31, 32, 33, 64, 255, 4096, 32767, 65535]
+TEXTS = [b"", b"-1", b"1e308", b"1e-300", b"nan", b"0.5", b"9" * 400, b"x", b"0000-00-00", b"\xff"]
+TEXTS += [b"&a;", b"<x/>", b"<![CDATA[1]]>", b"25:61:00", b"separate", b"interleaved", b"1e4"]
+FLOATS = [0, 1, -1, 1e-38, 3e38, np.nan, np.inf, 0.7]
+
+
+def seeds():
+    flat, slab = coil_kspace(picture((16, 12)), 2), coil_kspace(picture((8, 8, 8)), 2)
+    plain, fast = space((12, 16)), lattice(16, 2)
+    sections = {
+        "subjectInformation": {"patientID": "7", "patientBirthdate": "1970-01-02"},
+        "studyInformation": {"studyTime": "10:11:12"},
+        "measurementInformation": {"measurementID": "1", "relativeTablePosition": {"z": 3}},
+        "sequenceParameters": {"TR": 9, "TE": [2, 4], "TI": 300},
+        "userParameters": {"userParameterLong": {"name": "a", "value": 1}},
+    }
+    noise = noise_readouts(0.01 * np.eye(2), 2, 16)
+    protocols = [
+        ([noise, measure(flat), measure(flat, pose=at(5), slice=1)], encoding(plain, slice=2)),
+        (
+            [measure(flat, centre(16, 8), flags=flag(20)), measure(flat, fast)],
+            encoding(plain, factor=(2, 1), mode="separate"),
+        ),
+        (
+            [measure(flat, lattice(16, 2, shift=n), phase=n) for n in (0, 1)],
+            encoding(plain, factor=(2, 1), mode="interleaved"),
+        ),
+        (
+            [measure(flat, lattice(16, 2, 8), columns=slice(2, None), contrast=n) for n in (0, 1)],
+            encoding(plain, space((12, 32), (12, 32)), factor=(2, 1)),
+        ),
+        ([noise, measure(slab)], encoding(space((8, 8, 8)), space((4, 8, 6)))),
+        (measure(slab, lattice(8, 2, 6)[:, None]), encoding(space((8, 8, 8)), factor=(1, 2))),
+    ]
+    return [scan_of(*p, "SIEMENS" * (n % 2), **sections) for n, p in enumerate(protocols)]
+
+
+SEEDS = seeds()
+STREAMS = [b"".join(message for _, message in raw.messages()) for raw in SEEDS]
+
+
+def damaged(data, random):
+    data = bytearray(data)
+    for _ in range(random.randint(1, 4)):
+        start = random.randrange(len(data) + 1)
+        other = random.randrange(len(data) + 1)
+        length = random.choice([1, 2, 4, 8, 400])
+        data[start : start + random.choice([0, length, length, length])] = random.choice(
+            [b"", random.randbytes(length), b"\xff" * length, bytes(length), data[other:][:length]]
+        )
+    return bytes(data)
+
+
+def rewritten(xml, random):
+    for _ in range(random.randint(1, 3)):
+        value = random.choice([random.choice(TEXTS), *[b"%d" % random.choice(NUMBERS)] * 3])
+        if random.random() < 0.8:
+            found = random.choice(list(re.finditer(rb"(?<=>)[^<>]+(?=</)", xml)))
+        else:
+            found = random.choice(list(re.finditer(rb"(?=(<(\w+)>.*?</\2>))", xml)))
+            value = random.choice([b"", found[1] * 2])
+        start, end = found.span(found.lastindex or 0)
+        xml = xml[:start] + value + xml[end:]
+    return xml
+
+
+def assemble(raws):
+    for series in read_scan(raws).series():
+        frames = series.to_frames(np.ones_like(series.measurements.kspace[:, 0]))
+        assert len(frames) == len(series.frames)
+        assert np.isfinite([(*f.geometry.centre, *f.geometry.spacing) for f in series.frames]).all()
+
+
+def fuzz_wire(random, folder):
+    stream = random.choice(STREAMS)
+    if random.random() < 0.4:
+        kind = random.choice(list(Kind))
+        body = bytes(random.choice([0, 0, 0, 0, 1, 2, 255]) for _ in range(random.randrange(400)))
+        stream = random.choice([stream[:-2], b""]) + kind.id + body + Kind.CLOSE.id
+    else:
+        stream = damaged(stream, random)
+    (path := folder / "stream").write_bytes(stream)
+    looks_whole(path, DEFAULT_LIMITS)
+    assemble(open_file(path, DEFAULT_LIMITS))
+
+
+def fuzz_header(random, _):
+    xml = random.choice(SEEDS).xml
+    parse_header(wire.text_of(random.choice([damaged, rewritten])(xml, random)))
+
+
+def fuzz_assembly(random, _):
+    raw = random.choice(SEEDS)
+    rows = list(range(len(raw.heads)))
+    if random.random() < 0.2:
+        rows = random.choices(rows, k=random.randrange(2 * len(rows)))
+    raw = raw.take(rows)
+    fields = [raw.heads[name] for name in raw.heads.dtype.names if name != "idx"]
+    fields += [raw.heads["idx"][name] for name in raw.heads["idx"].dtype.names]
+    fields += [raw.heads["flags"]] * 6
+    for field in random.sample(fields, random.randint(0, 3)):
+        start = random.randrange(len(rows) + 1)
+        part = random.choice([slice(None), slice(start, start + 1), slice(start, None)])
+        if field is fields[-1]:
+            field[part] ^= np.uint64(flag(random.randint(7, 31)))
+        else:
+            field[part] = random.choice(FLOATS if field.dtype.kind == "f" else NUMBERS)
+    # Files and the wire guarantee that a readout is as large as its header says.
+    for name, most in (("active_channels", 33), ("number_of_samples", 255)):
+        raw.heads[name] = raw.heads[name].clip(max=most)
+    scale = np.float32(random.choice([1] * 20 + FLOATS))
+    with np.errstate(all="ignore"):
+        shapes = raw.heads[["active_channels", "number_of_samples"]].tolist()
+        data = [np.resize(old, shape) * scale for old, shape in zip(raw.data, shapes, strict=True)]
+    xml = rewritten(raw.xml, random) if random.random() < 0.5 else raw.xml
+    assemble([MemoryScan(xml, raw.heads, data)])
+
+
+TARGETS = {"wire": fuzz_wire, "header": fuzz_header, "assembly": fuzz_assembly}
+
+
+def too_slow(*_):
+    raise SystemExit(f"a case ran for over {CASE_SECONDS} s")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("target", choices=TARGETS)
+    parser.add_argument("--seconds", type=float, default=600, help="of processor time")
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--cases", type=int, default=10**12)
+    options = parser.parse_args()
+    held = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (held + MEMORY_BYTES,) * 2)
+    signal.signal(signal.SIGPROF, too_slow)
+    warnings.simplefilter("error")
+    outcomes, deadline = Counter(), time.process_time() + options.seconds
+    with tempfile.TemporaryDirectory() as folder:
+        for seed in count(options.first):
+            if outcomes.total() >= options.cases or time.process_time() > deadline:
+                break
+            signal.setitimer(signal.ITIMER_PROF, CASE_SECONDS)
+            try:
+                TARGETS[options.target](Random(seed), Path(folder))
+                outcomes["accepted"] += 1
+            except RefusedError as error:
+                assert len(str(error).splitlines()) == 1, f"seed {seed}"
+                outcomes["refused"] += 1
+            except BaseException:
+                print(f"seed {seed} failed")
+                raise
+    print(f"{options.target}: {outcomes['accepted']} accepted, {outcomes['refused']} refused")
+
+
+if __name__ == "__main__":
+    main()

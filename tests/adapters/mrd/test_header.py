@@ -1,0 +1,90 @@
+from datetime import date, time
+
+import ismrmrd.xsd
+import pytest
+
+from adapters.mrd.header import parse_header
+from adapters.scan import Identity, Protocol, RefusedError, Scanner
+from tests.scans import small_scan
+
+
+def header(body, declaration=""):
+    return f"{declaration}<ismrmrdHeader>{body}</ismrmrdHeader>"
+
+
+def named(name):
+    return f"<subjectInformation><patientName>{name}</patientName></subjectInformation>"
+
+
+def test_every_real_header_loads(data_dir):
+    headers = {p.stem: parse_header(p.read_bytes()) for p in (data_dir / "headers").glob("*.xml")}
+    assert len(headers) == 16
+    assert all(all(found.encodings[0].encoded.matrix) for found in headers.values())
+    assert headers["xingaoyi_m4raw_0p3t"].protocol.measurement_id == "0000000000_FSE01"
+    assert headers["xingaoyi_m4raw_0p3t"].identity.study_time == time(16, 54, 18)
+    assert headers["osi2_nexus_tse_3d"].scanner.field_strength_t is None
+    skyra = headers["siemens_skyra_2016_gadgetron"]
+    assert (skyra.dependencies["noise"], len(skyra.coil_names)) == ("45387_0_0_392", 26)
+    assert skyra.protocol.inversion_time_ms is None
+
+
+def test_what_is_written_is_read_back_and_fits_the_schema():
+    described = {
+        "identity": Identity("007", "山田^<太郎>", date(1970, 1, 2), "F", accession="00123"),
+        "scanner": Scanner("Acme", "M1", "0042", "MR2", "Hôpital", 3.0, 123.25),
+        "protocol": Protocol("t2", patient_position="FFS", table_position_mm=(0, 0, -5)),
+    }
+    xml = small_scan(**described).xml
+    found = parse_header(xml)
+    assert {name: getattr(found, name) for name in described} == described
+    assert ismrmrd.xsd.CreateFromDocument(xml).subjectInformation.patientName == "山田^<太郎>"
+
+
+@pytest.mark.parametrize(
+    "xml",
+    [
+        header(named("Müller"), '<?xml version="1.0" encoding="ascii"?>').encode(),
+        header(named("Müller"), "<?xml version='1.0' encoding='ISO-8859-1'?>").encode("latin-1"),
+        header(named("Müller"), '\ufeff<?xml version="1.0"?>\r\n').encode(),
+        header(named("\r\n  Müller\r\n"), '\n <?xml version="1.0"?>').encode() + b"\0junk",
+        header(named("M&#252;l<!-- -->ler")).encode(),
+    ],
+)
+def test_a_name_survives_each_way_of_writing_it(xml):
+    assert parse_header(xml).identity.patient_name == "Müller"
+
+
+@pytest.mark.parametrize(
+    ("text", "day"),
+    [("1970-01-02", date(1970, 1, 2)), ("19700102", date(1970, 1, 2)), ("01/02/1970", None)],
+)
+def test_a_date_is_never_guessed(text, day):
+    body = f"<subjectInformation><patientBirthdate>{text}</patientBirthdate></subjectInformation>"
+    found = parse_header(header(body).encode())
+    assert found.identity.birth_date == day
+    assert len(found.notes) == (day is None)
+    assert text not in "".join(found.notes)
+
+
+@pytest.mark.parametrize(
+    ("xml", "cause"),
+    [
+        (header("&a;", '<!DOCTYPE x [<!ENTITY a "b">]>'), "entities"),
+        (header("<a>" * 40 + "</a>" * 40), "32 levels"),
+        (header("<a/>" * 100_001), "100000 elements"),
+        (header("<a>"), "not well-formed"),
+        ("", "not well-formed"),
+        ("<other/>", "root"),
+        (header(named("A") + named("B")), "more than one patientName"),
+        (
+            header(
+                "<encoding><reconSpace><matrixSize><x>2,5</x></matrixSize></reconSpace></encoding>"
+            ),
+            "reconSpace/matrixSize/x",
+        ),
+    ],
+    ids=lambda value: value[-20:],
+)
+def test_refusals(xml, cause):
+    with pytest.raises(RefusedError, match=cause):
+        parse_header(xml.encode())

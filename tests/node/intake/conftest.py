@@ -1,0 +1,8 @@
+import pytest
+
+from node.spool import Spool
+
+
+@pytest.fixture
+def spool(tmp_path):
+    return Spool(tmp_path / "data")

@@ -1,0 +1,168 @@
+import os
+import sys
+import time
+from contextlib import contextmanager
+
+import h5py
+import pytest
+
+from adapters.mrd.limits import Limits
+from node.intake.settings import Watch
+from node.intake.watch import WatchFolder
+from node.spool import Spool
+from tests.node.intake.ports import ended, stream_of, wait_for
+from tests.scans import small_scan
+
+STREAM = stream_of(small_scan())
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "export").mkdir()
+    return tmp_path / "export"
+
+
+@contextmanager
+def watching(folder, spool, limits=None, **settings):
+    settings = Watch(path=folder, **{"settle_s": 0.05} | settings)
+    watch = WatchFolder(settings, limits or Limits(), spool, spool.folder.parent)
+    watch.start()
+    try:
+        yield watch
+    finally:
+        watch.stop()
+
+
+def settled(folder, spool):
+    """What has been taken, once a file that was written after all others has been."""
+    name = f"last-{time.monotonic_ns()}"
+    small_scan(name).save(folder / name)
+    wait_for(
+        lambda: any(
+            spool[n].ending() and spool[n].arrival().source.name == name for n in spool.ids()
+        )
+    )
+    return [e for e in ended(spool) if not e.arrival().source.name.startswith("last-")]
+
+
+def test_old_files_and_odd_names_are_taken_oldest_first_and_stay(folder, spool):
+    (folder / "sub folder").mkdir()
+    names = ["z", "sub folder/Müller; $(x) [1].h5", os.fsdecode(b"-\xff\n.mrd")]
+    for age, name in enumerate(names):
+        os.utime(small_scan(seed=age).save(folder / name), (age, age))
+    with watching(folder, spool):
+        taken = settled(folder, spool)
+    assert [e.raw.read_bytes() for e in taken] == [(folder / name).read_bytes() for name in names]
+    assert {entry.ending().state for entry in taken} == {"queued"}
+
+
+def test_content_is_taken_once_through_copies_renames_and_restarts(folder, spool):
+    (folder / "a").write_bytes(STREAM)
+    with watching(folder, spool):
+        ended(spool)
+        (folder / "a").rename(folder / "b")
+        (folder / "c").write_bytes(STREAM)
+        assert len(settled(folder, spool)) == 1
+    with watching(folder, spool := Spool(spool.folder.parent)):
+        (folder / "c").write_bytes(stream_of(small_scan(seed=1)))
+        assert len(settled(folder, spool)) == 2
+
+
+@pytest.mark.parametrize("name", ["scan.h5", "scan.mrd"])
+def test_a_stalled_copy_is_waited_for(folder, spool, tmp_path, name):
+    content = small_scan().save(tmp_path / name).read_bytes()
+    with watching(folder, spool), (folder / name).open("wb", buffering=0) as file:
+        for part in (b"", content[:3], content[3:20000], content[20000:-1]):
+            file.write(part)
+            assert not settled(folder, spool)
+        file.write(content[-1:])
+        assert [entry.raw.read_bytes() for entry in settled(folder, spool)] == [content]
+
+
+def test_a_copy_that_sets_the_size_first_is_waited_for(folder, spool):
+    (folder / "scan").write_bytes(STREAM[:20000].ljust(len(STREAM), b"\0"))
+    with watching(folder, spool):
+        assert not settled(folder, spool)
+
+
+def test_a_file_that_hdf5_is_still_writing_is_waited_for(folder, spool):
+    with h5py.File(small_scan().save(folder / "scan.h5"), "a") as file, watching(folder, spool):
+        assert not settled(folder, spool)
+        file.close()
+        assert len(settled(folder, spool)) == 1
+
+
+def test_a_copy_that_never_ends_is_taken_at_last(folder, spool):
+    (folder / "scan").write_bytes(STREAM[:20000])
+    with watching(folder, spool, patience_s=0.2):
+        assert ended(spool)[0].raw.read_bytes() == STREAM[:20000]
+
+
+def test_links_pipes_and_temporary_files_are_left_alone(folder, spool, tmp_path):
+    (folder / "link").symlink_to(small_scan().save(tmp_path / "outside"))
+    (folder / "loop").symlink_to(tmp_path)
+    os.mkfifo(folder / "pipe")
+    for name in (".scan.h5.Xy12", "scan.PART", "Thumbs.db", "notes.txt"):
+        (folder / name).write_bytes(STREAM)
+    with watching(folder, spool, ignore=["*.txt"]):
+        assert not settled(folder, spool)
+
+
+def test_a_share_that_goes_away_and_a_low_disk_only_delay(folder, spool):
+    folder.rmdir()
+    with watching(folder, spool, delete=True) as watch:
+        wait_for(lambda: watch.trouble)
+        spool.min_free_bytes = 1 << 60
+        folder.mkdir()
+        (folder / "scan").write_bytes(STREAM)
+        wait_for(lambda: "disk is low" in (watch.trouble or ""))
+        assert (folder / "scan").exists()
+        spool.min_free_bytes = 0
+        assert ended(spool)[0].raw.read_bytes() == STREAM
+        wait_for(lambda: not (folder / "scan").exists())
+
+
+def test_a_file_past_the_size_limit_is_reported_and_not_deleted(folder, spool):
+    (folder / "scan").write_bytes(STREAM)
+    with watching(folder, spool, Limits(scan_gb=1e-6), delete=True):
+        assert "limits.scan_gb" in ended(spool)[0].ending().reason
+    assert (folder / "scan").exists()
+
+
+def converter(code, **more):
+    command = [sys.executable, "-Sc", code, "{input}", "{output}"]
+    return [{"pattern": "*.dat", "command": command, **more}]
+
+
+def test_a_vendor_file_is_refused_and_then_converted_once_there_is_a_converter(folder, spool):
+    source = folder / "meas $(touch x) {output};.DAT"
+    source.write_bytes(b"vendor" + STREAM)
+    with watching(folder, spool):
+        (refused,) = settled(folder, spool)
+    assert (refused.ending().state, refused.raw.read_bytes()) == ("rejected", source.read_bytes())
+    assert "siemens_to_ismrmrd" in refused.ending().reason
+    code = """import sys
+for number, skip in (('_10.h5', 6), ('_2.h5', 7)):
+    open(sys.argv[2][:-3] + number, 'wb').write(open(sys.argv[1], 'rb').read()[skip:])"""
+    with watching(folder, spool, converters=converter(code)):
+        converted = settled(folder, spool)[1:]
+    assert [entry.raw.read_bytes() for entry in converted] == [STREAM[1:], STREAM]
+    assert source.exists()
+
+
+@pytest.mark.parametrize(
+    ("code", "timeout", "cause"),
+    [
+        ("raise SystemExit('bad magic')", 60, "status 1: bad magic"),
+        ("import time; time.sleep(600)", 0.2, "timeout_s"),
+        ("pass", 60, "wrote no file"),
+    ],
+)
+def test_a_converter_that_fails_leaves_the_file_kept_with_the_cause(
+    folder, spool, code, timeout, cause
+):
+    (folder / "meas.dat").write_bytes(b"a vendor's bytes")
+    with watching(folder, spool, converters=converter(code, timeout_s=timeout)):
+        (entry,) = settled(folder, spool)
+    assert (entry.ending().state, entry.raw.read_bytes()) == ("rejected", b"a vendor's bytes")
+    assert cause in entry.ending().reason
