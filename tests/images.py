@@ -25,6 +25,7 @@ def make_images(
     has_orientation=True,
     label="",
     seed=0,
+    scale=None,
 ):
     if magnitudes is None:
         magnitudes = np.random.default_rng(seed).random(shape, np.float32)
@@ -34,7 +35,8 @@ def make_images(
     weights = ("prior", "ab" * 32) if method in AI_METHODS else ()
     made = Provenance(method, 7, "cpu", "float32", "2.13.0", *weights)
     result = Result(magnitudes, Adaptation(0.02, (1.0, 1.1), 0.5), made)
-    return ImageSeries.of(scan, Series(label, None, tuple(frames), None), 0, magnitudes, result)
+    series = Series(label, None, tuple(frames), None)
+    return ImageSeries.of(scan, series, 0, magnitudes, result, scale)
 
 
 def make_files(folder, shape=(3, 16, 12), source="scan"):

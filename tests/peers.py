@@ -21,6 +21,11 @@ NODE_AE_TITLE = "BIASRECON"
 PLUGINS = Path("/usr/share/orthanc/plugins")
 
 
+def dcmtk(name):
+    """pynetdicom installs programs of the same names, so look beside one that only dcmtk has."""
+    return Path(require("dcmdump")).with_name(name)
+
+
 class Server:
     """A program that runs for the length of a `with`. It can be stopped and started again."""
 
@@ -80,9 +85,7 @@ class Storescp(Server):
 
     @property
     def command(self):
-        # pynetdicom installs a program of the same name, so look beside one that only dcmtk has.
-        program = Path(require("dcmdump")).with_name("storescp")
-        return [program, "-v", "-od", self.output, *self.options, str(self.port)]
+        return [dcmtk("storescp"), "-v", "-od", self.output, *self.options, str(self.port)]
 
     def datasets(self):
         return [pydicom.dcmread(path) for path in sorted(self.output.iterdir())]
@@ -124,15 +127,19 @@ class Orthanc(Server):
         super().start()
 
     def probe(self):
-        self.request("/system")
+        """Orthanc opens its HTTP port after its DICOM port."""
+        socket.create_connection((HOST, self.configuration["HttpPort"]), timeout=10).close()
 
     def request(self, path, method="GET"):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(urllib.request.Request(self.url + path, method=method), None, 60) as reply:
             return reply.read()
 
+    def json(self, path):
+        return json.loads(self.request(path))
+
     def instances(self):
-        return json.loads(self.request("/instances"))
+        return self.json("/instances")
 
     def datasets(self):
         files = (self.request(f"/instances/{instance}/file") for instance in self.instances())

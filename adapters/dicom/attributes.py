@@ -66,7 +66,7 @@ def frame_attributes(images: ImageSeries, frame: Frame) -> Attributes:
         "ImagePositionPatient": tuple(decimal(round(x, 5)) for x in corner.tolist()),
         "ImageOrientationPatient": tuple(map(decimal, plane.read_dir + plane.phase_dir)),
         "PixelSpacing": tuple(map(decimal, plane.spacing)),
-        "SliceThickness": decimal(plane.thickness),
+        "SliceThickness": decimal(plane.thickness or None),
         "SliceLocation": decimal(round(geometry.slice_location(plane), 5)),
         "EchoTime": decimal(frame.echo_time_ms),
         "EchoNumbers": frame.echo + 1,
@@ -98,6 +98,7 @@ def _patient_and_study(identity: Identity) -> Attributes:
 def _acquisition(facts: SeriesFacts) -> Attributes:
     protocol, scanner = facts.protocol, facts.scanner
     inversion_time = decimal(protocol.inversion_time_ms or None) or None
+    echoes = protocol.echo_train_length or 0
     position, part = text.code(protocol.patient_position), text.code(protocol.body_part)
     return {
         "SeriesDate": text.day(protocol.series_date) or None,
@@ -110,7 +111,7 @@ def _acquisition(facts: SeriesFacts) -> Attributes:
         "RepetitionTime": decimal(protocol.repetition_time_ms),
         "InversionTime": inversion_time,
         "FlipAngle": decimal(protocol.flip_angle_deg or None) or None,
-        "EchoTrainLength": protocol.echo_train_length or "",
+        "EchoTrainLength": echoes if 0 < echoes < 2**31 else "",
         "InPlanePhaseEncodingDirection": "COL",
         "SpacingBetweenSlices": decimal(geometry.slice_spacing(facts.frames)) or None,
         "MagneticFieldStrength": decimal(scanner.field_strength_t or None) or None,

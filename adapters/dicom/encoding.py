@@ -1,6 +1,7 @@
 """DICOM files put together from encoded elements, so that what images share is encoded once."""
 
-from functools import lru_cache
+import struct
+from functools import cache
 from typing import Any
 
 from pydicom import DataElement, Dataset
@@ -15,56 +16,64 @@ from adapters.dicom.uids import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION
 Elements = dict[int, bytes]
 
 _PREAMBLE = bytes(128) + b"DICM"
+_GROUP_LENGTH = b"\2\0\0\0UL\4\0"
+_META_VERSION = b"\2\0\1\0OB\0\0\2\0\0\0\0\1"
+_PIXEL_DATA = b"\xe0\x7f\x10\0OW\0\0"
 
 
 def encode_dataset(dataset: Dataset) -> Elements:
     return {int(element.tag): _encode(element) for element in dataset}
 
 
-def encode_attributes(attributes: dict[str, Any]) -> Elements:
-    """Encode by keyword. A list of values is a tuple, and None leaves an attribute out."""
-    return dict(_attribute(key, value) for key, value in attributes.items() if value is not None)
+def encode_strings(attributes: dict[str, Any]) -> Elements:
+    """Encode UIDs, codes and number strings by keyword, many times faster than a dataset.
+
+    A list of values is a tuple, and None leaves an attribute out.
+    """
+    elements = {}
+    for keyword, value in attributes.items():
+        if value is not None:
+            tag, vr = _definition(keyword)
+            data = ("\\".join(value) if isinstance(value, tuple) else str(value)).encode("ascii")
+            data += (b"\0" if vr == b"UI" else b" ") * (len(data) % 2)
+            elements[tag] = struct.pack("<HH2sH", tag >> 16, tag & 0xFFFF, vr, len(data)) + data
+    return elements
 
 
 def encode_file(uid: str, elements: Elements, pixels: bytes) -> bytes:
     """One MR image in the DICOM file format, in Explicit VR Little Endian."""
-    meta = {
-        "FileMetaInformationVersion": b"\0\1",
+    fields = {
         "MediaStorageSOPClassUID": MRImageStorage,
         "MediaStorageSOPInstanceUID": uid,
         "TransferSyntaxUID": ExplicitVRLittleEndian,
         "ImplementationClassUID": IMPLEMENTATION_CLASS_UID,
         "ImplementationVersionName": IMPLEMENTATION_VERSION,
     }
-    header = encode_attributes(meta)
-    length = sum(map(len, header.values()))
-    header |= encode_attributes({"FileMetaInformationGroupLength": length, "SOPInstanceUID": uid})
-    ordered = (encoded for _, encoded in sorted((elements | header).items()))
-    return b"".join([_PREAMBLE, *ordered, _encode(DataElement("PixelData", "OW", pixels))])
+    meta = _META_VERSION + b"".join(encode_strings(fields).values())
+    ordered = sorted((elements | encode_strings({"SOPInstanceUID": uid})).items())
+    return b"".join(
+        [
+            *(_PREAMBLE, _GROUP_LENGTH, struct.pack("<I", len(meta)), meta),
+            *(encoded for _, encoded in ordered),
+            *(_PIXEL_DATA, struct.pack("<I", len(pixels)), pixels),
+        ]
+    )
 
 
-def dataset_bytes(file: bytes) -> bytes:
+def dataset_bytes(file: bytes) -> memoryview:
     """What follows the file meta information in a file that `encode_file` made."""
-    meta = len(_PREAMBLE) + 12
-    return file[meta + int.from_bytes(file[meta - 4 : meta], "little") :]
+    start = len(_PREAMBLE + _GROUP_LENGTH)
+    [length] = struct.unpack_from("<I", file, start)
+    return memoryview(file)[start + 4 + length :]
 
 
-def encode_command(attributes: dict[str, Any]) -> bytes:
-    """A DIMSE command, which is always in Implicit VR."""
-    elements = sorted(_attribute(key, value, True) for key, value in attributes.items())
-    body = b"".join(encoded for _, encoded in elements)
-    return _attribute("CommandGroupLength", len(body), True)[1] + body
+@cache
+def _definition(keyword: str) -> tuple[int, bytes]:
+    return int(Tag(keyword)), dictionary_VR(keyword).encode()
 
 
-@lru_cache(maxsize=256)
-def _attribute(keyword: str, value: Any, implicit: bool = False) -> tuple[int, bytes]:
-    tag = Tag(keyword)
-    values = list(value) if isinstance(value, tuple) else value
-    return int(tag), _encode(DataElement(tag, dictionary_VR(tag), values), implicit)
-
-
-def _encode(element: DataElement, implicit: bool = False) -> bytes:
+def _encode(element: DataElement) -> bytes:
     buffer = DicomBytesIO()
-    buffer.is_little_endian, buffer.is_implicit_VR = True, implicit
+    buffer.is_little_endian, buffer.is_implicit_VR = True, False
     write_data_element(buffer, element, "ISO_IR 192")
     return buffer.getvalue()

@@ -4,7 +4,6 @@ It holds all that its DICOM files say apart from identity, so they can be issued
 patient without a second reconstruction.
 """
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from adapters.dicom import text
+from adapters.durable import sync, write_durably
 from adapters.scan import Frame, Protocol, RefusedError, Scan, Scanner, Series
 from recon_core.types import AI_METHODS, Provenance, Result
 
@@ -23,6 +23,7 @@ FORMAT = "1"
 FIRST_SERIES_NUMBER = 1001
 # Some viewers read every pixel as signed, so the top bit stays clear.
 _BRIGHTEST = 2**15 - 1
+_USUAL_PEAK, _DIMMEST = 12_000, 100
 
 
 class SeriesFacts(BaseModel, frozen=True, ser_json_inf_nan="constants"):
@@ -78,13 +79,25 @@ class ImageSeries:
 
     @classmethod
     def of(
-        cls, scan: Scan, series: Series, index: int, magnitudes: NDArray[np.float32], result: Result
+        cls,
+        scan: Scan,
+        series: Series,
+        index: int,
+        magnitudes: NDArray[np.float32],
+        result: Result,
+        scale: float | None = None,
     ) -> "ImageSeries":
-        """Quantise `magnitudes` [frames, rows, columns], which `series` and `result` gave."""
+        """Quantise `magnitudes` [frames, rows, columns], which `series` and `result` gave.
+
+        Args:
+            scale: That of an earlier series of the scan. It is kept if the pixels fit it, so that
+                echoes can be compared by their values.
+        """
         peak = float(magnitudes.max())
         if not np.isfinite(peak):
             raise RefusedError("the reconstruction holds NaN or infinity")
-        scale = _BRIGHTEST / peak if peak > 0 else 1.0
+        if not (scale and _DIMMEST <= peak * scale <= _BRIGHTEST):
+            scale = _USUAL_PEAK / peak if peak > 0 else 1.0
         pixels = np.empty(magnitudes.shape, np.uint16)
         for stored, frame in zip(pixels, magnitudes, strict=True):
             stored[...] = np.rint(frame * np.float64(scale)).clip(0, _BRIGHTEST)
@@ -118,12 +131,10 @@ class ImageSeries:
         """Write one file that is whole and on the disk before it gets its name."""
         folder.mkdir(parents=True, exist_ok=True)
         path = folder / f"{self.name}.safetensors"
-        partial = path.with_suffix(".partial")
         metadata = {"format": FORMAT, "facts": self.facts.model_dump_json()}
-        partial.write_bytes(safetensors.numpy.save({"pixels": self.pixels}, metadata))
-        sync(partial)
-        partial.replace(path)
-        sync(folder, folder.parent, folder.parent.parent)
+        write_durably(path, safetensors.numpy.save({"pixels": self.pixels}, metadata))
+        for parent in folder.parents[:2]:  # They may be new too.
+            sync(parent)
         return path
 
     @classmethod
@@ -140,16 +151,6 @@ def load_all(folder: Path) -> Iterator[ImageSeries]:
     """Each series saved in `folder`, one at a time, in the scan's order."""
     paths = sorted(folder.glob("*.safetensors"))
     return map(ImageSeries.load, sorted(paths, key=lambda path: int(path.name.split("-")[0])))
-
-
-def sync(*paths: Path) -> None:
-    """Wait until these files and folders are on the disk."""
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def _window(pixels: NDArray[np.uint16]) -> tuple[int, int]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from adapters.dicom.attributes import frame_attributes, series_attributes
 from adapters.dicom.deidentify import deidentify, keyed
-from adapters.dicom.encoding import encode_attributes, encode_dataset, encode_file
+from adapters.dicom.encoding import encode_dataset, encode_file, encode_strings
 from adapters.dicom.images import ImageSeries
 from adapters.dicom.text import check_identity
 from adapters.dicom.uids import derive_uid
@@ -61,7 +61,7 @@ def write_series(
         shared, source = deidentify(shared, images, pseudonym_key), keyed(pseudonym_key, source)
 
     common = encode_dataset(shared)
-    frames = [encode_attributes(frame_attributes(images, frame)) for frame in images.facts.frames]
+    frames = [encode_strings(frame_attributes(images, frame)) for frame in images.facts.frames]
     content = hashlib.sha256(images.pixels.data)
     for elements in (common, *frames):
         content.update(b"".join(elements.values()))
@@ -71,7 +71,7 @@ def write_series(
     files = []
     for index, (frame, pixels) in enumerate(zip(frames, images.pixels, strict=True), 1):
         uid, name = derive_uid(series_uid, index), f"{index:04}.dcm"
-        place = encode_attributes({"SeriesInstanceUID": series_uid, "InstanceNumber": index})
+        place = encode_strings({"SeriesInstanceUID": series_uid, "InstanceNumber": index})
         data = encode_file(uid, common | frame | place, pixels.astype("<u2").tobytes())
         (folder / name).write_bytes(data)
         files.append(WrittenFile(uid, name, hashlib.sha256(data).hexdigest()))

@@ -10,24 +10,20 @@ import ssl
 import struct
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from io import BytesIO
-from typing import Any, Self
+from typing import Self
 
 from pydicom import Dataset
 from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pynetdicom import dsutils
 from pynetdicom.pdu import A_ABORT_RQ, A_ASSOCIATE_AC, A_RELEASE_RP, A_RELEASE_RQ
 
-from adapters.dicom.encoding import encode_command
 from adapters.pacs import negotiation
+from adapters.pacs.command import Command, decode_command, encode_command
 from adapters.pacs.peer import Peer, PeerError, UnreachableError, connect
 
-VERIFICATION = "1.2.840.10008.1.1"
 _ACCEPT, _REJECT, _DATA, _RELEASE = 2, 3, 4, 5
 _IS_COMMAND, _IS_LAST = 1, 2
-_NO_DATASET = 0x0101
-_C_ECHO = 0x0030
 _LARGEST_MESSAGE = 32 * 2**20
 _PDU, _FRAGMENT = struct.Struct(">BxI"), struct.Struct(">IBB")
 # What pydicom and pynetdicom raise for bytes that are not what they claim to be.
@@ -35,12 +31,6 @@ MALFORMED = (
     *(ArithmeticError, AssertionError, AttributeError, EOFError, LookupError, OSError),
     *(RuntimeError, TypeError, ValueError, struct.error),
 )
-
-
-@dataclass(frozen=True)
-class Message:
-    command: Dataset
-    data: Dataset
 
 
 class Association:
@@ -76,36 +66,32 @@ class Association:
         """A dataset in the agreed transfer syntax."""
         return dsutils.encode(dataset, self.is_implicit, True) or b""
 
-    def request(self, field: int, data: bytes = b"", **command: Any) -> None:
+    def request(self, field: int, data: bytes | memoryview = b"", **command: int | str) -> None:
         self._message_id = self._message_id % 0xFFFF + 1
         self.send(data, CommandField=field, MessageID=self._message_id, **command)
 
-    def send(self, data: bytes = b"", **command: Any) -> None:
-        encoded = encode_command(command | {"CommandDataSetType": 1 if data else _NO_DATASET})
+    def send(self, data: bytes | memoryview = b"", **command: int | str) -> None:
+        encoded = encode_command(bool(data), **command)
         self._write(b"".join(self._pack(encoded, _IS_COMMAND) + self._pack(data, 0)))
 
-    def receive(self) -> Message:
+    def receive(self) -> tuple[Command, Dataset | None]:
         deadline = time.monotonic() + self.peer.timeout_s
         try:
-            command = dsutils.decode(self._read_part(deadline), True, True)
-            data = Dataset()
-            if command.CommandDataSetType != _NO_DATASET:
+            command, data = decode_command(self._read_part(deadline).getvalue()), None
+            if command.has_dataset:
                 data = dsutils.decode(self._read_part(deadline), self.is_implicit, True)
-            is_request = not command.CommandField & 0x8000
-            if is_request or (
-                command.MessageIDBeingRespondedTo == self._message_id and command.Status >= 0
-            ):
-                return Message(command, data)
         except MALFORMED as error:
             raise PeerError("the peer sent a malformed message") from error
-        raise PeerError("the peer answered a request that was not made")
+        if command.is_response and command.message_id != self._message_id:
+            raise PeerError("the peer answered a request that was not made")
+        return command, data
 
-    def response(self) -> Message:
-        """The next message, which must answer our last request and so has a status."""
-        message = self.receive()
-        if not message.command.CommandField & 0x8000:
+    def response(self) -> tuple[Command, Dataset | None]:
+        """The next message, which must answer our last request."""
+        command, data = self.receive()
+        if not command.is_response:
             raise PeerError("the peer sent a request in place of an answer")
-        return message
+        return command, data
 
     def has_message(self, wait_s: float) -> bool:
         poll = select.poll()
@@ -133,7 +119,7 @@ class Association:
         self.is_implicit = syntax == ImplicitVRLittleEndian
         self._fragment_size = (size - _FRAGMENT.size) // 2 * 2
 
-    def _pack(self, part: bytes, control: int) -> list[bytes | memoryview]:
+    def _pack(self, part: bytes | memoryview, control: int) -> list[bytes | memoryview]:
         pieces: list[bytes | memoryview] = []
         for start in range(0, len(part), self._fragment_size):
             fragment = memoryview(part)[start : start + self._fragment_size]
@@ -207,10 +193,3 @@ class Association:
         if isinstance(error, TimeoutError):
             return PeerError(f"the peer {silence} within {self.peer.timeout_s:g} s")
         return PeerError("the peer closed the connection")
-
-
-def echo(peer: Peer) -> int:
-    """The status of a C-ECHO."""
-    with Association(peer, VERIFICATION) as association:
-        association.request(_C_ECHO, AffectedSOPClassUID=VERIFICATION)
-        return int(association.response().command.Status)

@@ -1,17 +1,20 @@
 """Storage Commitment Push Model: asks a PACS to vouch for images."""
 
+import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pydicom import Dataset
 from pydicom.uid import MRImageStorage
 
 from adapters.dicom.attributes import dataset_of
-from adapters.pacs.association import MALFORMED, Association, Message
+from adapters.pacs.association import MALFORMED, Association
+from adapters.pacs.command import N_ACTION, N_EVENT_REPORT, RESPONSE, Command
 from adapters.pacs.peer import Peer, PeerError
 
 COMMITMENT, INSTANCE = "1.2.840.10008.1.20.1", "1.2.840.10008.1.20.1.1"
-_N_EVENT_REPORT, _N_ACTION, _RESPONSE = 0x0100, 0x0130, 0x8000
+LINGER_S = 5.0
 _PROCESSING_FAILURE = 0x0110
 
 
@@ -53,31 +56,34 @@ class Requests(Association):
         """Return once the PACS has taken the request, which promises no report."""
         asked = {"TransactionUID": transaction_uid, "ReferencedSOPSequence": references(uids)}
         self.request(
-            _N_ACTION,
+            N_ACTION,
             self.encode(dataset_of(asked)),
             RequestedSOPClassUID=COMMITMENT,
             RequestedSOPInstanceUID=INSTANCE,
             ActionTypeID=1,
         )
-        while not (message := self.receive()).command.CommandField & _RESPONSE:
-            self._take(message)
-        if status := message.command.Status:
+        while not (message := self.receive())[0].is_response:
+            self._take(*message)
+        if status := message[0].status:
             raise PeerError(f"the peer refused the commitment request with status {status:04X}")
 
-    def listen(self, wait_s: float) -> None:
-        """Take a report, if one begins to arrive within `wait_s`."""
-        if self.has_message(wait_s):
-            self._take(self.receive())
+    def linger(self, at_most_s: float, is_over: Callable[[], bool]) -> None:
+        """Keep the association open for a while, as some PACS report on it."""
+        end = time.monotonic() + min(LINGER_S, at_most_s)
+        with suppress(PeerError):  # The request stands, and its report may come another way.
+            while time.monotonic() < end and not is_over():
+                if self.has_message(0.02):
+                    self._take(*self.receive())
 
-    def _take(self, message: Message) -> None:
+    def _take(self, command: Command, information: Dataset | None) -> None:
         try:
-            report, message_id = Report.of(message.data), message.command.MessageID
+            report = Report.of(information or Dataset())
         except MALFORMED as error:
             raise PeerError("the peer sent a malformed commitment report") from error
         self._on_report(report)
         self.send(
-            CommandField=_N_EVENT_REPORT | _RESPONSE,
-            MessageIDBeingRespondedTo=message_id,
+            CommandField=N_EVENT_REPORT | RESPONSE,
+            MessageIDBeingRespondedTo=command.message_id,
             AffectedSOPClassUID=COMMITMENT,
             AffectedSOPInstanceUID=INSTANCE,
             Status=0,

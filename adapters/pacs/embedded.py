@@ -10,8 +10,8 @@ from pynetdicom import AE, evt
 
 from adapters.dicom.attributes import dataset_of
 from adapters.dicom.uids import is_uid
-from adapters.pacs.association import VERIFICATION
 from adapters.pacs.commitment import COMMITMENT, INSTANCE, references
+from adapters.pacs.report_listener import VERIFICATION
 
 _UNREADABLE, _NOT_FOUND = 0xC000, 0x0112
 

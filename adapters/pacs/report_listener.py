@@ -11,10 +11,10 @@ from pynetdicom import AE, evt
 from pynetdicom.transport import ThreadedAssociationServer
 
 from adapters.dicom.uids import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION
-from adapters.pacs.association import VERIFICATION
 from adapters.pacs.commitment import COMMITMENT, OnReport, Report
 from adapters.pacs.peer import Certificates
 
+VERIFICATION = "1.2.840.10008.1.1"
 _HANDSHAKE_S = 30
 
 

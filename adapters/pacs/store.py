@@ -8,17 +8,15 @@ from pydicom.uid import MRImageStorage
 
 from adapters.dicom.encoding import dataset_bytes
 from adapters.pacs.association import Association
+from adapters.pacs.command import C_STORE
 from adapters.pacs.peer import Peer
 from adapters.pacs.status import Answer
-
-_C_STORE = 0x0001
 
 
 def store(peer: Peer, files: Iterable[tuple[str, bytes]]) -> Generator[Answer, None, None]:
     """Send (UID, content) pairs of our own files on one association, and yield each answer.
 
-    The next file is fetched while the peer works on the last, but is sent only when the caller
-    asks for its answer.
+    The first failure ends it. The next file is fetched while the peer works on the last.
 
     Raises:
         PeerError: The image in flight, if any, may or may not have been stored.
@@ -28,17 +26,18 @@ def store(peer: Peer, files: Iterable[tuple[str, bytes]]) -> Generator[Answer, N
         file = next(files, None)
         while file:
             uid, content = file
-            if association.is_implicit:
-                data = association.encode(dcmread(BytesIO(content)))
-            else:
-                data = dataset_bytes(content)
+            implicit = association.is_implicit
             association.request(
-                _C_STORE,
-                data,
+                C_STORE,
+                association.encode(dcmread(BytesIO(content)))
+                if implicit
+                else dataset_bytes(content),
                 AffectedSOPClassUID=MRImageStorage,
                 AffectedSOPInstanceUID=uid,
                 Priority=0,
             )
             file = next(files, None)
-            response = association.response().command
-            yield Answer(uid, response.Status, str(response.get("ErrorComment", "")))
+            response, _ = association.response()
+            yield (answer := Answer(uid, response.status, response.comment))
+            if not answer.is_stored:
+                return

@@ -29,7 +29,10 @@ class WebPeer:
 
 
 def stow(peer: WebPeer, files: Iterable[tuple[str, bytes]]) -> Generator[Answer, None, None]:
-    """Post (UID, content) pairs in batches. Each batch yields its stored images first."""
+    """Post (UID, content) pairs in batches, and yield each answer, a batch's failures last.
+
+    The first batch with a failure ends it.
+    """
     for batch in _batches(files):
         status, reply = _post(peer, batch.values())
         if status in (200, 202, 409):
@@ -43,6 +46,8 @@ def stow(peer: WebPeer, files: Iterable[tuple[str, bytes]]) -> Generator[Answer,
         unlisted = _PROCESSING_FAILURE, f"HTTP {status}, and the reply does not list this image"
         found = [answers.get(uid) or Answer(uid, *unlisted) for uid in batch]
         yield from sorted(found, key=lambda answer: not answer.is_stored)
+        if not all(answer.is_stored for answer in found):
+            return
 
 
 def probe(peer: WebPeer) -> None:

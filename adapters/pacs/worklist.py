@@ -9,12 +9,13 @@ from pydicom.multival import MultiValue
 from adapters.dicom import text
 from adapters.dicom.attributes import dataset_of
 from adapters.pacs.association import MALFORMED, Association
+from adapters.pacs.command import C_FIND
 from adapters.pacs.peer import Peer, PeerError
 from adapters.scan import Identity
 
 WORKLIST = "1.2.840.10008.5.1.4.31"
 MOST_ORDERS = 2000
-_C_FIND, _PENDING = 0x0020, (0xFF00, 0xFF01)
+_PENDING = 0xFF00, 0xFF01
 _KEYWORDS = {
     "patient_id": "PatientID",
     "patient_name": "PatientName",
@@ -74,13 +75,15 @@ def _find(peer: Peer, query: Dataset) -> list[Dataset]:
     matches = []
     with Association(peer, WORKLIST) as association:
         data = association.encode(query)
-        association.request(_C_FIND, data, AffectedSOPClassUID=WORKLIST, Priority=0)
-        while (response := association.response()).command.Status in _PENDING:
-            matches.append(response.data)
+        association.request(C_FIND, data, AffectedSOPClassUID=WORKLIST, Priority=0)
+        response, match = association.response()
+        while response.status in _PENDING and match is not None:
+            matches.append(match)
             if len(matches) > MOST_ORDERS:
                 raise PeerError(f"the worklist sent more than {MOST_ORDERS} orders for one query")
-    if status := response.command.Status:
-        raise PeerError(f"the worklist ended the query with status {status:04X}")
+            response, match = association.response()
+    if response.status:
+        raise PeerError(f"the worklist ended the query with status {response.status:04X}")
     return matches
 
 

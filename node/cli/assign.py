@@ -17,6 +17,7 @@ from node.audit.delivery_tables import Delivery, ScanIdentity
 from node.audit.lookup import find_scan
 from node.audit.tables import Scan
 from node.cli.common import By, Config, ScanId, actor
+from node.cli.text import printable
 from node.delivery.peers import dicom_peer
 from node.errors import NodeError
 from node.identity import assignment
@@ -61,6 +62,8 @@ def assign(
         key: text.strip() for key, text in texts.items() if text is not None
     }
     typed |= {"birth_date": birth_date.date()} if birth_date else {}
+    if birth_date and birth_date > datetime.now():
+        raise typer.BadParameter("the birth date lies in the future")
     if typed and order:
         raise typer.BadParameter("give --order or typed details, not both")
     if typed and not (typed.get("patient_id") and typed.get("patient_name")):
@@ -124,16 +127,16 @@ def _choose(settings: Settings, row: ScanIdentity, key: str) -> Identity:
 
 def _show(scan: Scan, row: ScanIdentity, orders: Sequence[Order], mates: Sequence[Scan]) -> None:
     arrival = f"{scan.received_at.astimezone():%Y-%m-%d %H:%M}"
-    print(_printable(f"Scan {scan.id} is {scan.state}. {arrival}, {scan.scanner}, {scan.protocol}"))
+    print(printable(f"Scan {scan.id} is {scan.state}. {arrival}, {scan.scanner}, {scan.protocol}"))
     print(f"Its header says: {_describe(Header.of(row).identity)}")
     if row.status == "settled":
         print(f"Its patient, by the {row.source}: {_describe(identity_from_json(row.identity))}")
     elif row.reason:
         print(f"Its patient is open: {row.reason}")
     for mate in mates:
-        print(_printable(f"In the same exam (--exam): {mate.id}, {mate.state}, {mate.protocol}"))
+        print(printable(f"In the same exam (--exam): {mate.id}, {mate.state}, {mate.protocol}"))
     for one in orders:
-        print(_printable(f"Order for {one.scheduled}: {_describe(one.identity)}"))
+        print(printable(f"Order for {one.scheduled}: {_describe(one.identity)}"))
     if orders:
         print("Take an order with --order and its accession number or study UID.")
     print("Type a patient with --patient-id ID --patient-name Family^Given.")
@@ -150,7 +153,7 @@ def _describe(identity: Identity) -> str:
         "study ": identity.study_uid,
     }
     parts = [f"{label}{value}" for label, value in labelled.items() if value]
-    return _printable(", ".join(parts) or "no patient")
+    return printable(", ".join(parts) or "no patient")
 
 
 def _removal(delivery: Delivery) -> str:
@@ -160,7 +163,3 @@ def _removal(delivery: Delivery) -> str:
         f"  from {delivery.destination}: series {series.uid} in study {series.study_uid} "
         f"({series.description}; {confirmed} of {series.image_count} images confirmed stored)"
     )
-
-
-def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

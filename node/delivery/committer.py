@@ -1,8 +1,6 @@
 """Asks a PACS to vouch for what it took, and acts on its reports."""
 
-import time
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import timedelta
 from threading import Event
 
@@ -21,7 +19,6 @@ from node.delivery.settings import Destination
 from node.settings.file import Settings
 
 MOST_REQUESTS = 3
-LINGER_S = 5.0
 
 
 class Committer:
@@ -50,7 +47,7 @@ class Committer:
             with Requests(self._peer, self.take) as requests:
                 if request := self._prepare(delivery.id):
                     requests.ask(*request)
-                    self._linger(requests)
+                    requests.linger(self._destination.commitment_timeout_s, self._is_over)
         except PeerError as error:
             self._failed(delivery.id, error)
         return True
@@ -90,14 +87,8 @@ class Committer:
             note(session, delivery, "commitment requested", transaction_uid=uid)
             return uid, [row.image.uid for row in _uncommitted(session, delivery)]
 
-    def _linger(self, requests: Requests) -> None:
-        """Keep the association open for a while, as some PACS report on it."""
-        end = time.monotonic() + min(LINGER_S, self._destination.commitment_timeout_s)
-        with suppress(PeerError):  # The request stands, and its report may come another way.
-            while time.monotonic() < end and not (
-                self._answered.is_set() or self._stopping.is_set()
-            ):
-                requests.listen(0.05)
+    def _is_over(self) -> bool:
+        return self._answered.is_set() or self._stopping.is_set()
 
     def _failed(self, delivery_id: int, error: PeerError) -> None:
         reason = f"stored, but not committed: {error}"

@@ -5,16 +5,14 @@ from threading import Event
 from sqlalchemy import select
 
 from adapters.pacs.commitment import Report
-from adapters.pacs.peer import PeerError
 from adapters.pacs.report_listener import ReportListener
 from node.audit.database import Database
 from node.audit.delivery_tables import Delivery
 from node.delivery.committer import Committer
 from node.delivery.issuer import Issuer
-from node.delivery.peers import certificates
+from node.delivery.peers import report_listener
 from node.delivery.progress import hold, refresh
 from node.delivery.sender import Sender
-from node.errors import NodeError
 from node.identity.resolver import Resolver
 from node.settings.file import Settings
 from node.stage import Stage
@@ -49,7 +47,7 @@ class Courier:
 
     def start(self) -> None:
         if self._committers:
-            self._listener = self._listen()
+            self._listener = report_listener(self._settings, self._take)
         for stage in self.stages:
             stage.start()
 
@@ -65,16 +63,6 @@ class Courier:
                 stage.stop(timeout)
         if self._listener:
             self._listener.close()
-
-    def _listen(self) -> ReportListener:
-        own = self._settings.dicom
-        address, tls = (own.host, own.port), certificates(own.tls)
-        try:
-            return ReportListener(address, own.ae_title, own.admits, tls, self._take)
-        except (OSError, PeerError) as error:
-            raise NodeError(
-                f"cannot take commitment reports on {own.host}:{own.port}: {error}; see [dicom]"
-            ) from error
 
     def _take(self, report: Report) -> None:
         for committer in self._committers:

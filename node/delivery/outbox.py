@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session
 
 from adapters.dicom.images import FIRST_SERIES_NUMBER, SeriesFacts, load_all
 from adapters.dicom.series import WrittenSeries, write_series
+from adapters.durable import sync, write_durably
 from adapters.scan import Identity, RefusedError
 from node.audit.columns import now
 from node.audit.delivery_tables import Delivery, Image, ImageDelivery, Series
@@ -20,7 +21,6 @@ from node.audit.tables import Scan
 from node.delivery.folders import images_folder, key_file, outbox_folder
 from node.delivery.progress import current_series
 from node.delivery.settings import Destination, rule_for
-from adapters.durable import sync, write_durably
 from node.identity.settling import identity_row, settled_identity
 from node.settings.file import Settings
 

@@ -78,9 +78,9 @@ class Sender:
             with closing(self._answers(_read(folder, images))) as answers:
                 for answer in answers if images else ():
                     heard[ids[answer.uid]] = answer
-                    if not answer.is_stored or self._stopping.is_set():
+                    if self._stopping.is_set():
                         break
-                    if time.monotonic() - recorded_at > _RECORD_EVERY_S:
+                    if answer.is_stored and time.monotonic() - recorded_at > _RECORD_EVERY_S:
                         if not self._record(delivery_id, heard):
                             return
                         heard, recorded_at = {}, time.monotonic()

@@ -7,7 +7,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, HttpUrl, model_validator
 
 from node.settings.base import ConfigPath, Port, Section
-from node.settings.endpoint import Endpoint
+from node.settings.endpoint import Endpoint, is_loopback
 from recon_core.types import Method
 
 
@@ -94,6 +94,10 @@ class Destination(Section):
             raise ValueError("url must hold no password: use authorization_file")
         elif self.tls and self.url.scheme != "https":
             raise ValueError("tls needs a url that starts with https")
+        elif self.authorization_file and not (
+            self.url.scheme == "https" or is_loopback((self.url.host or "").strip("[]"))
+        ):
+            raise ValueError("credentials for another machine need a url that starts with https")
         return self
 
 

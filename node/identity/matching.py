@@ -57,8 +57,8 @@ def _clash(header: Identity, order: Identity) -> str | None:
     for label, (ours, theirs) in pairs.items():
         if ours and theirs and ours != theirs:
             return label
-    # One slip in an ID finds a stranger's order. So a typed name must agree with the order's,
-    # unless a second identifier does.
-    confirmed = header.accession or (header.birth_date and order.birth_date)
     typed, ordered = (set(name_parts(side.patient_name)) for side in (header, order))
-    return None if confirmed or typed <= ordered or ordered <= typed else "patient's name"
+    # One slip in an ID finds a stranger's order, so a name that differs needs other evidence.
+    misspelt = header.birth_date and order.birth_date and typed & ordered
+    agrees = typed <= ordered or ordered <= typed or misspelt or header.accession
+    return None if agrees else "patient's name"

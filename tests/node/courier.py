@@ -38,7 +38,7 @@ class Site:
     def __init__(self, folder, *destinations, **sections):
         self.config = folder / "node.toml"
         sections["destinations"] = [{"name": "pacs"} | entry for entry in destinations]
-        lines = [f"{key} = {toml(value)}" for key, value in sections.items()]
+        lines = [f"{key} = {toml(value)}" for key, value in sections.items() if value]
         self.config.write_text("\n".join(['data_dir = "data"', *lines]))
         self.settings = load_settings(self.config)
         self.database = Database(self.settings, create=True)

@@ -29,9 +29,10 @@ def test_a_report_on_the_same_association_commits(tmp_path):
         assert len(list(pacs.folder.glob("*/*.dcm"))) == 6
 
 
-def test_only_what_orthanc_lost_is_sent_again(tmp_path):
+def test_only_what_orthanc_lost_is_sent_again(tmp_path, database_url):
     with Orthanc(tmp_path) as pacs:
-        site = Site(tmp_path, pacs.address(commitment=True), dicom={"port": pacs.node_port})
+        sections = {"dicom": {"port": pacs.node_port}, "database": database_url}
+        site = Site(tmp_path, pacs.address(commitment=True), **sections)
         asking = site.courier.stages.pop()
         with site:
             scan = site.add()

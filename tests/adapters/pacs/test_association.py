@@ -1,0 +1,113 @@
+import random
+import socket
+import struct
+
+import pytest
+from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage
+
+from adapters.pacs.association import Association
+from adapters.pacs.command import encode_command
+from adapters.pacs.peer import Peer, PeerError, RejectedError, UnreachableError
+from adapters.pacs.store import store
+from tests.images import make_files
+from tests.peers import HOST, Storescp
+from tests.scripted_pacs import parrot
+
+
+def pdu(kind, body):
+    return struct.pack(">BxI", kind, len(body)) + body
+
+
+def item(kind, body):
+    return struct.pack(">BxH", kind, len(body)) + body
+
+
+def fragments(*parts):
+    """One PDU that holds a command in these parts."""
+    controls = [1] * (len(parts) - 1) + [3]
+    pairs = zip(parts, controls, strict=True)
+    return pdu(4, b"".join(struct.pack(">IBB", len(p) + 2, 1, c) + p for p, c in pairs))
+
+
+ACCEPT = pdu(
+    2,
+    b"\0\1\0\0"
+    + b"PACS".ljust(16)
+    + b"NODE".ljust(16)
+    + bytes(32)
+    + item(0x10, b"1.2.840.10008.3.1.1.1")
+    + item(0x21, b"\1\0\0\0" + item(0x40, ExplicitVRLittleEndian.encode()))
+    + item(0x50, item(0x51, bytes(4))),
+)
+SUCCESS = encode_command(False, CommandField=0x8001, MessageIDBeingRespondedTo=1, Status=0)
+
+
+def peer(port):
+    return Peer(HOST, port, "PACS", "NODE", 10)
+
+
+@pytest.fixture
+def files(tmp_path):
+    return [(uid, path.read_bytes()) for uid, path in make_files(tmp_path, (1, 8, 8)).items()]
+
+
+def send(files, *replies):
+    with parrot(*replies) as port:
+        return list(store(peer(port), files))
+
+
+def test_an_answer_may_come_in_fragments(files):
+    [answer] = send(files, ACCEPT, fragments(SUCCESS[:7], SUCCESS[7:]))
+    assert (answer.uid, answer.status) == (files[0][0], 0)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"CommandField": 0x8001, "MessageIDBeingRespondedTo": 2, "Status": 0},
+        {"CommandField": 0x8001, "MessageIDBeingRespondedTo": 1},
+        {"CommandField": 0x0001, "MessageID": 1},
+    ],
+    ids=["to another request", "without a status", "a request"],
+)
+def test_a_wrong_answer_is_never_success(files, fields):
+    with pytest.raises(PeerError):
+        send(files, ACCEPT, fragments(encode_command(False, **fields)))
+
+
+@pytest.mark.parametrize(
+    ("reply", "kind", "words"),
+    [
+        (pdu(3, b"\0\1\1\7"), RejectedError, "correct ae_title"),
+        (pdu(3, b"\0\1\1\3"), RejectedError, "register the AE title NODE"),
+        (pdu(3, b"\0\2\1\1"), UnreachableError, "for now"),
+        (pdu(3, b"\0\1\3\2"), UnreachableError, "for now"),
+        (pdu(7, bytes(4)), UnreachableError, "aborted"),
+        (b"HTTP/1.1 400 Bad Request\r\n\r\n", UnreachableError, "does not speak DICOM"),
+        (b"\2\0\xff\xff\xff\xff", UnreachableError, "does not speak DICOM"),
+        (b"", UnreachableError, "closed the connection"),
+    ],
+)
+def test_each_refusal_says_whether_to_wait_and_what_to_change(files, reply, kind, words):
+    with pytest.raises(kind, match=words):
+        send(files, reply)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_damaged_replies_raise_nothing_but_peer_errors(files):
+    rng, refused = random.Random(0), 0
+    for _ in range(300):
+        replies = [bytearray(ACCEPT), bytearray(fragments(SUCCESS))]
+        damaged = rng.choice(replies)
+        for _ in range(3):
+            damaged[rng.choice([0, *range(6, len(damaged))])] = rng.randrange(256)
+        try:
+            send(files, *replies)
+        except PeerError:
+            refused += 1
+    assert refused > 100
+
+
+def test_nagles_algorithm_is_off(tmp_path):
+    with Storescp(tmp_path) as pacs, Association(peer(pacs.port), MRImageStorage) as association:
+        assert association._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
