@@ -14,9 +14,11 @@ from node.audit.head import HEAD_FILE
 from node.errors import NodeError
 from node.lock import LOCK_FILE
 from node.settings.file import Settings
+from node.spool import Spool
 
 DUMP_FILE = "audit.dump"
 _MARK = "backup.txt"
+_SCRATCH = "tmp", "converting"
 
 
 def back_up(settings: Settings, target: Path) -> int:
@@ -35,10 +37,10 @@ def back_up(settings: Settings, target: Path) -> int:
     partial = copy.with_suffix(".partial")
     partial.unlink(missing_ok=True)
     (_copy_sqlite if database.is_sqlite else _dump_postgresql)(database.engine.url, partial)
-    skipped = (SQLITE_FILE, HEAD_FILE, LOCK_FILE, DUMP_FILE, _MARK, settings.scratch_dir.name)
-    count = sum(
-        _copy(p, target / p.name) for p in source.iterdir() if not p.name.startswith(skipped)
-    )
+    skipped = (SQLITE_FILE, HEAD_FILE, LOCK_FILE, DUMP_FILE, _MARK, *_SCRATCH)
+    # The spool comes last, so that it holds every file that the watch folder has marked as taken.
+    parts = sorted(source.iterdir(), key=lambda path: path == Spool(source).folder)
+    count = sum(_copy(p, target / p.name) for p in parts if not p.name.startswith(skipped))
     os.sync()
     partial.replace(copy)
     (target / HEAD_FILE).write_bytes(head)

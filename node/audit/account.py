@@ -45,13 +45,15 @@ def account(scan: Scan) -> Iterator[Section]:
 
 
 def overview(scan: Scan) -> Section:
+    identity = scan.identity
     raw = scan.raw_sha256 and f"{scan.raw_bytes:,} bytes, SHA-256 {scan.raw_sha256}"
     facts = {
         "State": scan.state,
         "Reason": scan.error,
         "Patient ID": scan.patient_id,
         "Patient name": scan.patient_name,
-        "Identity from": scan.identity and scan.identity.source,
+        "Identity from": identity and identity.source,
+        "Worklist": identity.reason if identity and identity.status == "pending" else None,
         "Accession": scan.accession,
         "Study UID": scan.study_uid,
         "Scanner": scan.scanner,

@@ -4,10 +4,11 @@ from dataclasses import asdict
 from typing import Annotated
 
 import typer
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from node.audit.columns import Json
 from node.audit.database import Database
+from node.audit.delivery_tables import Delivery
 from node.audit.records import to_json
 from node.audit.tables import Scan
 from node.cli.common import AsJson, Config
@@ -29,23 +30,28 @@ def status(
     settings = load_settings(config)
     database = Database(settings)
     now = take_status(settings, database)
-    waiting = _waiting_for_a_person(database) if now.scans else []
+    waiting, errors = _reasons(database) if now.scans else ([], {})
     if as_json:
-        print(to_json({"healthy": now.healthy} | asdict(now) | {"need_a_person": waiting}))
+        reasons = {"need_a_person": waiting, "destination_errors": errors}
+        print(to_json({"healthy": now.healthy} | asdict(now) | reasons))
     else:
-        _print(now, waiting)
+        _print(now, waiting, errors)
     if check and not now.healthy:
         raise NodeError("; ".join(now.problems) or "the node is not running")
 
 
-def _waiting_for_a_person(database: Database) -> list[Json]:
+def _reasons(database: Database) -> tuple[list[Json], dict[str, str | None]]:
+    """Why scans wait for a person, and why destinations fail. Either may name a patient."""
+    failing = select(Delivery.destination, func.max(Delivery.error)).filter_by(state="pending")
     stuck = select(Scan).where(Scan.state.in_([State.HELD, State.FAILED]))
     with database.read() as session:
         scans = session.scalars(stuck.order_by(Scan.received_at.desc()).limit(_MOST_LISTED))
-        return [{"id": scan.id, "state": scan.state, "error": scan.error} for scan in scans]
+        waiting = [{"id": scan.id, "state": scan.state, "error": scan.error} for scan in scans]
+        errors = session.execute(failing.group_by(Delivery.destination))
+        return waiting, {name: error for name, error in errors if error}
 
 
-def _print(now: Status, waiting: list[Json]) -> None:
+def _print(now: Status, waiting: list[Json], errors: dict[str, str | None]) -> None:
     rows = [("Node", "running" if now.running else "not running")]
     rows += [("Problem", problem) for problem in now.problems]
     free, total = now.disk_free_bytes / 1e9, now.disk_total_bytes / 1e9
@@ -54,16 +60,25 @@ def _print(now: Status, waiting: list[Json]) -> None:
     rows.append(("Scans", counts or ("none" if now.scans else "unknown")))
     if now.scans.get(State.QUEUED):
         rows.append(("Queue", f"the oldest scan has waited {now.oldest_queued_seconds:.0f} s"))
+    if now.awaiting_worklist:
+        rows.append(("Worklist", f"{now.awaiting_worklist} scans wait for its answer"))
     if now.outliers_last_day:
         rows.append(("Drift", f"{now.outliers_last_day} outliers in 24 hours; see `audit drift`"))
     print_table(rows)
     if now.destinations:
         print()
         queues = [
-            (name, q.pending, q.failing, q.held, f"{q.oldest_pending_seconds:.0f} s")
+            (
+                name,
+                q.pending,
+                q.failing,
+                q.held,
+                f"{q.oldest_pending_seconds:.0f} s",
+                errors.get(name),
+            )
             for name, q in now.destinations.items()
         ]
-        print_table([("DESTINATION", "PENDING", "FAILING", "HELD", "OLDEST"), *queues])
+        print_table([("DESTINATION", "PENDING", "FAILING", "HELD", "OLDEST", "ERROR"), *queues])
     if waiting:
         print()
         print_table([("NEEDS A PERSON", "STATE", "REASON"), *(list(s.values()) for s in waiting)])

@@ -9,9 +9,9 @@ from sqlalchemy.orm import Session
 
 from node.audit.columns import now
 from node.audit.database import Database
-from node.audit.delivery_tables import Delivery, Series
+from node.audit.delivery_tables import Delivery, ScanIdentity, Series
 from node.audit.tables import Run, Scan
-from node.errors import DatabaseError
+from node.errors import DatabaseError, NewDatabaseError
 from node.lock import problems_of_running_node
 from node.settings.file import Settings
 from node.states import State
@@ -34,6 +34,7 @@ class Status:
     Attributes:
         problems: What keeps the node itself from working. A PACS that is away is not among them.
         scans: The number in each state. Empty if the database is away.
+        awaiting_worklist: The scans that are ready to go, but for the worklist's answer.
         outliers_last_day: The reconstructions in which a drift measure stood out.
     """
 
@@ -43,6 +44,7 @@ class Status:
     disk_total_bytes: int
     scans: dict[str, int] = field(default_factory=dict)
     oldest_queued_seconds: float = 0
+    awaiting_worklist: int = 0
     outliers_last_day: int = 0
     destinations: dict[str, Queue] = field(default_factory=dict)
 
@@ -53,6 +55,8 @@ class Status:
 
 def take_status(settings: Settings, database: Database) -> Status:
     noted = problems_of_running_node(settings.data_dir)
+    if not settings.data_dir.exists():
+        raise NewDatabaseError(f"no node has run in {settings.data_dir} yet")
     disk = shutil.disk_usage(settings.data_dir)
     status = Status(noted is not None, noted or [], disk.free, disk.total)
     if disk.free < settings.storage.min_free_bytes:
@@ -71,6 +75,9 @@ def _count_scans(session: Session, status: Status) -> None:
     status.scans = {str(state): 0 for state in State} | {str(state): n for state, n in counts}
     oldest = select(func.min(Scan.updated_at)).where(Scan.state == State.QUEUED)
     status.oldest_queued_seconds = _age(session.scalar(oldest))
+    unanswered = Scan.state == State.DELIVERING, ScanIdentity.status == "pending"
+    waiting = select(func.count()).select_from(ScanIdentity).join(Scan).where(*unanswered)
+    status.awaiting_worklist = session.scalar(waiting) or 0
     recent = Run.finished_at > now() - timedelta(days=1)
     outliers = select(func.count()).select_from(Run).where(recent, Run.has_outlier)
     status.outliers_last_day = session.scalar(outliers) or 0

@@ -1,0 +1,36 @@
+import json
+
+import numpy as np
+
+from adapters.scan import Protocol
+from node.audit.outliers import FEWEST, HISTORY, MEASURES
+from tests.node.scans import tiny_scan
+
+
+def test_a_noisy_coil_stands_out_from_its_own_protocol_only(site, tmp_path):
+    site.configure(reconstruction={"method": "sense"})
+    with site.inline():
+        for seed in range(FEWEST):
+            site.send(tiny_scan(seed, slices=1))
+        noisy = site.deliver(tiny_scan(50, slices=1, noise=0.05))
+        site.deliver(tiny_scan(51, slices=1, noise=0.05, protocol=Protocol("always noisy")))
+    assert "noise_level" in noisy["runs"][0]["reconstructions"][0]["outliers"]
+    flagged = json.loads(site.run("audit", "list", "--outliers", "--json").out)
+    assert [scan["id"] for scan in flagged] == [noisy["id"]]
+    assert "Outlier" in site.run("audit", "show", noisy["id"]).out
+    assert json.loads(site.run("status", "--json").out)["outliers_last_day"] == 1
+    drift = site.run("audit", "drift", "-o", tmp_path / "drift.html")
+    page = (tmp_path / "drift.html").read_text()
+    assert drift.out.count("noise level") == 1 and noisy["id"] in drift.out
+    assert noisy["id"] in page and page.count("<img") == 2
+    assert site.run("audit", "drift", "--scanner", "none").status == 1
+
+
+def test_ordinary_spread_is_rarely_flagged_and_a_doubled_error_always_is():
+    measure = MEASURES["held_out_error"]
+    errors = list(0.1 * np.random.default_rng(0).lognormal(0, 0.1, 2000))
+    windows = [(errors[i], errors[i - HISTORY : i]) for i in range(HISTORY, len(errors))]
+    assert sum(measure.stands_out(error, history) for error, history in windows) <= 4
+    assert all(measure.stands_out(0.2, history) for _, history in windows)
+    assert not measure.stands_out(0.2, errors[: FEWEST - 1])
+    assert not measure.stands_out(None, errors) and not measure.stands_out(0.11, [0.1] * HISTORY)
