@@ -3,7 +3,7 @@
 from pkgutil import resolve_name
 
 from recon_core.methods.base import Reconstructor
-from recon_core.types import InputError, Options
+from recon_core.types import AI_METHODS, InputError, Method, Options
 
 RECONSTRUCTORS = {
     "biasrecon": "recon_core.methods.default:BiasRecon",
@@ -23,3 +23,8 @@ def load_method(options: Options) -> Reconstructor:
         known = ", ".join(RECONSTRUCTORS)
         raise InputError(f"there is no method '{options.method}'; choose from {known}")
     return resolve_name(RECONSTRUCTORS[options.method])(options)
+
+
+def methods_for(kind: str) -> list[Method]:
+    """The methods that can use a model file of that kind."""
+    return [name for name in AI_METHODS if kind in resolve_name(RECONSTRUCTORS[name]).model_kinds]

@@ -26,7 +26,7 @@ LARGE_WIDTHS = (128, 256, 384, 512)
 STARTS = {"score": ("score", "adm"), "sampler": ("sampler", "score"), "modl": ("modl",)}
 PLANS: dict[type, Plan] = {
     ScoreMatching: Plan(5000, 2e-3),
-    SamplerTuning: Plan(10_000, 1.2e-3, 2),
+    SamplerTuning: Plan(7000, 1.2e-3, 2),
     MoDLTraining: Plan(1600, 2e-3),
     NoisePrediction: Plan(1_000_000, 1e-4, 4),
 }

@@ -1,0 +1,70 @@
+"""ConvDecoder (Darestani and Heckel, 2021): an untrained network, fitted to each slice."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from recon_core.fourier import power, root_sum_of_squares
+from recon_core.methods.base import Reconstructor
+from recon_core.preparation import prepare
+from recon_core.prior.denoiser import to_complex
+from recon_core.simulation.fields import Rng
+from recon_core.types import Adaptation, Measurements
+
+LAYERS, WIDTH, FIRST_SHAPE = 7, 256, (8, 4)
+STEPS, RATE = 2500, 0.008
+
+
+class ConvDecoder(Reconstructor):
+    """It gives each coil's image, and uses no coil maps."""
+
+    def solve(self, batch: Measurements, adaptation: Adaptation, indices: Sequence[int]) -> Tensor:
+        return torch.cat([self._solve(batch[n : n + 1], index) for n, index in enumerate(indices)])
+
+    def _solve(self, one: Measurements, index: int) -> Tensor:
+        problem = prepare(one, self.device)
+        sense, (coils, *shape) = problem.sense, problem.data.shape[1:]
+        rng = np.random.default_rng([self.options.seed, index])
+        network = _decoder(coils, shape, rng).to(self.device, memory_format=torch.channels_last)
+        code = _uniform(rng, 0, 1, (1, WIDTH, *FIRST_SHAPE)).to(self.device)
+
+        # The data is scaled to the untrained output, which suits the learning rate.
+        gain = (power(to_complex(network(code))).sum() / power(problem.data).sum()).sqrt()
+        optimiser = torch.optim.Adam(network.parameters(), RATE)
+        best, least = torch.zeros_like(problem.data), torch.full_like(gain, math.inf)
+        for _ in range(STEPS):
+            with torch.enable_grad():
+                images = to_complex(network(code))
+                loss = power(sense.sample(images) - gain * problem.data).mean()
+                optimiser.zero_grad()
+                loss.backward()
+            optimiser.step()
+            best, least = torch.where(loss < least, images / gain, best), least.fmin(loss)
+
+        best = best + sense.zero_fill(problem.data - sense.sample(best))
+        return torch.polar(root_sum_of_squares(best) * problem.scale, best[:, 0].angle()).mT
+
+
+def _decoder(coils: int, shape: Sequence[int], rng: Rng) -> nn.Module:
+    """Its layers grow geometrically to the image's size."""
+    network = nn.Sequential()
+    sizes = np.geomspace(FIRST_SHAPE, shape, LAYERS).round().astype(int).tolist()
+    for size in [*sizes[1:], sizes[-1]]:
+        convolution = _convolution(WIDTH, 3, rng)
+        network.extend([nn.Upsample(tuple(size)), convolution, nn.ReLU(), nn.BatchNorm2d(WIDTH)])
+    return network.append(_convolution(2 * coils, 1, rng))
+
+
+def _convolution(outputs: int, size: int, rng: Rng) -> nn.Module:
+    """With torch's usual starting weights, but drawn from the slice's own generator."""
+    layer = nn.utils.skip_init(nn.Conv2d, WIDTH, outputs, size, padding="same", bias=False)
+    bound = (WIDTH * size**2) ** -0.5
+    layer.weight.copy_(_uniform(rng, -bound, bound, layer.weight.shape))
+    return layer
+
+
+def _uniform(rng: Rng, low: float, high: float, shape: Sequence[int]) -> Tensor:
+    return torch.from_numpy(rng.uniform(low, high, shape)).float()

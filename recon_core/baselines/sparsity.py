@@ -1,0 +1,91 @@
+"""Compressed sensing with sigpy: FISTA on ½ ‖y − A x‖² + λ R(x), with λ following the noise."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import ClassVar
+
+import numpy as np
+import sigpy
+import torch
+from torch import Tensor
+
+from recon_core.methods.base import Reconstructor
+from recon_core.preparation import prepare
+from recon_core.types import Adaptation, ComplexArray, Measurements
+
+Prox = Callable[[float, ComplexArray], ComplexArray]
+ITERATIONS, DUAL_ITERATIONS = 100, 2
+PLANE = (-2, -1)
+MOST_SHIFT = 32
+
+
+class _Sparse(Reconstructor):
+    # λ is the first plus the second times the noise level.
+    weights: ClassVar[tuple[float, float]]
+
+    def solve(self, batch: Measurements, adaptation: Adaptation, indices: Sequence[int]) -> Tensor:
+        return torch.cat([self._solve(batch[n : n + 1], index) for n, index in enumerate(indices)])
+
+    def _solve(self, one: Measurements, index: int) -> Tensor:
+        problem = prepare(one, self.device).cropped()
+
+        def gradient(x: ComplexArray) -> ComplexArray:
+            normal = problem.sense.normal(torch.from_numpy(x).to(self.device))
+            return (normal - problem.zero_filled).numpy(force=True)
+
+        x = problem.zero_filled.numpy(force=True).copy()
+        weight = self.weights[0] + self.weights[1] * problem.noise.item()
+        prox = self._prox(x.shape, weight, np.random.default_rng([self.options.seed, index]))
+        # The maps are orthonormal, so ‖A‖ ≤ 1 and the step may be 1.
+        _finish(sigpy.alg.GradientMethod(gradient, x, 1.0, prox, True, max_iter=ITERATIONS))
+        return problem.image(torch.from_numpy(x).to(self.device), denoise=True)
+
+    @abstractmethod
+    def _prox(self, shape: tuple[int, ...], weight: float, rng: np.random.Generator) -> Prox:
+        """The proximal operator of λ R."""
+
+
+class L1Wavelet(_Sparse):
+    """Daubechies-4 wavelets, shifted at random in each iteration so that they leave no blocks."""
+
+    weights = (0.0, 0.2)
+
+    def _prox(self, shape: tuple[int, ...], weight: float, rng: np.random.Generator) -> Prox:
+        wavelet = sigpy.linop.Wavelet(shape, PLANE, level=None)
+        shrink = sigpy.prox.UnitaryTransform(sigpy.prox.L1Reg(wavelet.oshape, weight), wavelet)
+
+        def prox(step: float, x: ComplexArray) -> ComplexArray:
+            shift = rng.integers(MOST_SHIFT, size=2)
+            return np.roll(shrink(step, np.roll(x, shift, PLANE)), -shift, PLANE)
+
+        return prox
+
+
+class TotalVariation(_Sparse):
+    """Isotropic TV. Its proximal step is solved in the dual, going on from the last solution."""
+
+    weights = (0.0, 0.2)
+
+    def _prox(self, shape: tuple[int, ...], weight: float, rng: np.random.Generator) -> Prox:
+        difference = sigpy.linop.FiniteDifference(shape, PLANE)
+        dual = np.zeros(difference.oshape, np.complex64)
+
+        def prox(step: float, x: ComplexArray) -> ComplexArray:
+            def project(_: float, field: ComplexArray) -> ComplexArray:
+                length = np.sqrt((field.real**2 + field.imag**2).sum(0))
+                return field * (step * weight / np.maximum(length, step * weight))
+
+            def gradient(field: ComplexArray) -> ComplexArray:
+                return difference(difference.H(field) - x)
+
+            _finish(
+                sigpy.alg.GradientMethod(gradient, dual, 0.24, project, max_iter=DUAL_ITERATIONS)
+            )
+            return x - difference.H(dual)
+
+        return prox
+
+
+def _finish(algorithm: sigpy.alg.Alg) -> None:
+    while not algorithm.done():
+        algorithm.update()

@@ -1,0 +1,63 @@
+"""The 100-step DDIM sampler that DDS and the paper's method share."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recon_core.fourier import power
+from recon_core.prior.denoiser import Denoiser
+from recon_core.prior.diffusion import TIME_STEPS, noise_levels
+from recon_core.problem import Problem
+from recon_core.simulation.fields import complex_normal
+
+STEPS, CG_STEPS = 100, 5
+ETA = 0.85
+
+
+class Trajectory:
+    """The noisy images x of a batch, on their way from pure noise to the reconstruction.
+
+    The prior sees each map set as an image. A set is known to be zero where it has no maps.
+    """
+
+    def __init__(self, prior: Denoiser, problem: Problem, seed: int, indices: Sequence[int]):
+        self.prior, self.problem, self.step = prior, problem, 0
+        self._levels = noise_levels()[:: TIME_STEPS // STEPS].flip(0).tolist()
+        self._generators = [np.random.default_rng([seed, index]) for index in indices]
+        self.support = power(problem.sense.maps).sum(2) > 0
+        self._in_use = self.support.any((2, 3)).nonzero(as_tuple=True)
+        self.x = (1 + self.sigma**2) ** 0.5 * self._noise()
+
+    @property
+    def sigma(self) -> float:
+        return self._levels[self.step]
+
+    def denoise(self, x: Tensor, delta: Tensor | None) -> Tensor:
+        """P2: Tweedie's estimate of the clean image."""
+        images = x[self._in_use]
+        sigma = torch.full((len(images),), self.sigma, device=x.device)
+        denoised = torch.zeros_like(x).index_put(self._in_use, self.prior(images, sigma, delta))
+        return denoised * self.support
+
+    def fit(self, denoised: Tensor, gamma: Tensor) -> Tensor:
+        """P3: the data step."""
+        return self.problem.fit_data(denoised, gamma, CG_STEPS)
+
+    def advance(self, denoised: Tensor, fitted: Tensor) -> None:
+        """Add the next level's noise: partly fresh, partly what the prior has just predicted."""
+        predicted = (self.x - denoised.detach()) / self.sigma
+        self.x = fitted.detach()
+        self.step += 1
+        if self.step < STEPS - 1:
+            self.x = self.x + self.sigma * (ETA * self._noise() + (1 - ETA**2) ** 0.5 * predicted)
+
+    def take_step(self, delta: Tensor | None, gamma: Tensor) -> None:
+        denoised = self.denoise(self.x, delta)
+        self.advance(denoised, self.fit(denoised, gamma))
+
+    def _noise(self) -> Tensor:
+        shape = self.support.shape[1:]
+        noise = torch.stack([complex_normal(rng, *shape) for rng in self._generators])
+        return noise.to(self.support.device)
