@@ -34,7 +34,7 @@ def read_files(
     from adapters.images.finding import find_files, read_each
 
     skipped: dict[str, list[Path]] = defaultdict(list)
-    files = progress.track(find_files(paths), description="reading")
+    files = progress.track(find_files(paths), description="files")
     yield from read_each(files, read, paths, lambda file, why: skipped[why].append(file))
     for why, alike in skipped.items():
         others = f" and {len(alike) - 1} more" * (len(alike) > 1)

@@ -1,0 +1,142 @@
+"""Which method meets which scan, and the scores that come of it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
+
+from recon_core.device import choose_device
+from recon_core.evaluation.cache import Cache, key_of
+from recon_core.evaluation.cases import Case, parse_mask
+from recon_core.evaluation.contenders import Method, Outcome
+from recon_core.evaluation.lpips import Lpips
+from recon_core.evaluation.metrics import Reference
+from recon_core.methods import methods_for
+from recon_core.prior.files import load_model
+from recon_core.types import InputError, Options
+from recon_core.types import Method as MethodName
+
+ADAPTIVE: tuple[MethodName, ...] = ("biasrecon-paper", "biasrecon")
+KEPT_PER_DOMAIN = 8
+
+
+class Trial(NamedTuple):
+    method: MethodName
+    mask: str
+    noise: float
+    fpc: bool = True
+    rpa: bool = True
+
+
+@dataclass(frozen=True)
+class Row:
+    """One reconstruction's scores. `lpips` is None without the network for it."""
+
+    case: str
+    domain: str
+    trial: Trial
+    psnr: float
+    ssim: float
+    lpips: float | None
+    seconds: float
+    gamma: float | None
+    model_sha256: str | None
+
+
+@dataclass(frozen=True)
+class Design:
+    """Every mask at the first noise level, and every noise level at the first mask.
+
+    Attributes:
+        brief: Methods that get the first mask and noise level only.
+        ablate: Whether the adaptive methods also run without FPC and RPA, at the first mask.
+        models: Each file serves the methods that take its kind.
+        redo: Methods whose cached results are ignored.
+    """
+
+    methods: Sequence[MethodName]
+    masks: Sequence[str]
+    noises: Sequence[float] = (0.0,)
+    brief: Sequence[MethodName] = ()
+    ablate: bool = True
+    models: Sequence[Path] = ()
+    redo: Sequence[MethodName] = ()
+    whole_image: bool = False
+    seed: int = 0
+    device: str | None = None
+
+    def trials(self) -> list[Trial]:
+        for mask in self.masks:
+            parse_mask(mask)
+        if not all(0 <= noise <= 1 for noise in self.noises):
+            raise InputError("the added noise must be a share of bright tissue, from 0 to 1")
+        scans = [(self.masks[0], noise) for noise in self.noises]
+        scans += [(mask, self.noises[0]) for mask in self.masks[1:]]
+        trials = []
+        for (mask, noise), method in product(scans, self.methods):
+            if method not in self.brief or (mask, noise) == scans[0]:
+                ablates = self.ablate and method in ADAPTIVE and mask == self.masks[0]
+                switches = product([True, False] if ablates else [True], repeat=2)
+                trials += [Trial(method, mask, noise, *switch) for switch in switches]
+        return list(dict.fromkeys(trials))
+
+    def model_for(self, method: MethodName) -> Path | None:
+        fitting = [path for path in self.models if method in self._users(path)]
+        if len(fitting) > 1:
+            raise InputError(f"both {fitting[0]} and {fitting[1]} are models for '{method}'")
+        return fitting[0] if fitting else None
+
+    def _users(self, model: Path) -> list[MethodName]:
+        users = methods_for(load_model(model, choose_device(self.device)).kind)
+        if not set(users) & set(self.methods):
+            raise InputError(f"{model} is a model for {' or '.join(users)}, which is not compared")
+        return users
+
+
+@dataclass
+class Study:
+    """Runs a design on cases. It keeps all scores, but only a few cases and images for figures."""
+
+    design: Design
+    cache: Cache
+    lpips: Lpips | None = None
+    rows: list[Row] = field(default_factory=list)
+    kept: dict[str, list[Case]] = field(default_factory=dict)
+    # For each domain's first case: the complete methods at the first mask and noise level.
+    examples: dict[str, dict[MethodName, tuple[Row, Outcome]]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        design = self.design
+        self.trials = design.trials()
+        self.contenders = {
+            (method, fpc, rpa): Method(
+                Options(method, fpc, rpa, design.model_for(method), design.device, design.seed),
+                self.cache,
+                method in design.redo,
+            )
+            for method, fpc, rpa in dict.fromkeys((t.method, t.fpc, t.rpa) for t in self.trials)
+        }
+
+    def add(self, case: Case, track: Callable[[list[Trial]], Iterable[Trial]] = iter) -> None:
+        reference = Reference(case.truth, self.design.whole_image)
+        kept = self.kept.setdefault(case.domain, [])
+        for trial in track(self.trials):
+            row, outcome = self._score(case, reference, trial)
+            if not kept and trial[1:] == self.trials[0][1:]:
+                self.examples.setdefault(case.domain, {})[trial.method] = row, outcome
+            self.rows.append(row)
+        if len(kept) < KEPT_PER_DOMAIN:
+            kept.append(case)
+
+    def _score(self, case: Case, reference: Reference, trial: Trial) -> tuple[Row, Outcome]:
+        contender = self.contenders[trial.method, trial.fpc, trial.rpa]
+        outcome = contender(case.measure(trial.mask, trial.noise))
+        image, distance = outcome.image, None
+        if lpips := self.lpips:
+            pair = [it * reference.region for it in (reference.aligned(image), reference.target)]
+            stored = self.cache.fetch(key_of("lpips", *pair), lambda: {"lpips": lpips(*pair)})
+            distance = stored["lpips"].item()
+        scores = reference.psnr(image), reference.ssim(image), distance
+        facts = outcome.seconds, outcome.adaptation["gamma"], contender.provenance.model_sha256
+        return Row(case.name, case.domain, trial, *scores, *facts), outcome
