@@ -13,7 +13,7 @@ from adapters.mrd.transforms import resampled, resized, to_image, to_kspace, to_
 from recon_core.types import ComplexArray, Measurements
 
 _BLOCK_BYTES = 64 << 20
-_READ_BYTES = 1 << 20
+_READ_BYTES = 2 << 20
 
 
 class Assembler:
@@ -74,8 +74,12 @@ class Assembler:
         stack = scratch.zeros((len(parts) * count, coils, height, width), folder)
         line_bytes = 8 * coils * max(depth, self.grid.z.padded) * self.grid.oversampled
         step = max(1, _BLOCK_BYTES // line_bytes)
+        first: dict[Placed, slice] = {}
         for index, part in enumerate(parts):
             slices = slice(index * count, (index + 1) * count)
+            if first.setdefault(part, slices) != slices:  # Frames that share one reference.
+                stack[slices] = stack[first[part]]
+                continue
             sampled = np.unique(part.y)
             for lines in np.split(sampled, range(step, len(sampled), step)):
                 block = self._lines(part, lines, depth)

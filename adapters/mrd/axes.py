@@ -80,7 +80,9 @@ def _is_3d(encoding: Encoding, heads: Heads, notes: list[str]) -> bool:
             raise RefusedError(f"{CONTRADICTION}: a 2D matrix has readouts in several partitions")
         return True
     stated, slices = encoding.limits.get(PARTITION), encoding.limits.get("slice")
-    counts_slices = depth == 1 + max(heads["idx"]["slice"].max(), slices.maximum if slices else 0)
+    counts_slices = depth == 1 + max(
+        int(heads["idx"]["slice"].max()), slices.maximum if slices else 0
+    )
     if depth > 2 and (stated.maximum > stated.minimum if stated else not counts_slices):
         return True
     if depth > 1:

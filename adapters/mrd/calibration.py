@@ -95,7 +95,9 @@ def separate_references(
         if not np.allclose(own.encoded.fov[:axes], encoding.encoded.fov[:axes], rtol=0.01):
             raise RefusedError("the calibration scan has another field of view than the image")
         y, z = (-_centre(heads["idx"][name][part], own, name) for name in (LINE, PARTITION))
-        references[index] = _central(place(heads, part, y, z), grid)
+        if (found := _central(place(heads, part, y, z), grid)) is None:
+            raise RefusedError(NO_CALIBRATION)
+        references[index] = found
     return references
 
 
@@ -106,18 +108,24 @@ def _centre(counters: NDArray[np.uint16], encoding: Encoding, name: str) -> int:
     return stated if abs(stated - middle) <= (last - first) // 4 else middle
 
 
-def interleaved_reference(heads: Heads, rows: Rows, grid: Grid) -> Placed:
-    """The average of frames whose patterns are shifted against each other."""
+def shared_reference(heads: Heads, own: Rows, others: Rows, grid: Grid) -> Placed:
+    """For images that lack a centre of their own: `own` rows of one slice, and all its `others`.
+
+    A first frame with embedded lines serves the later ones. Otherwise frames whose patterns are
+    shifted against each other are averaged.
+    """
     y, z = (axis.offset - axis.size // 2 for axis in (grid.y, grid.z))
-    return _central(place(heads, rows, y, z), grid)
+    keys = [heads["idx"][name] for name in _FRAME_COUNTERS]
+    for rows in (next(group_by(own, *keys))[1], own, next(group_by(others, *keys))[1], others):
+        if found := _central(place(heads, rows, y, z), grid):
+            return found
+    raise RefusedError(NO_CALIBRATION)
 
 
-def _central(about_zero: Placed, grid: Grid) -> Placed:
+def _central(about_zero: Placed, grid: Grid) -> Placed | None:
     height, depth = reference_shape(grid)
     y, z = about_zero.y + height // 2, about_zero.z + depth // 2
     inside = (y >= 0) & (y < height) & (z >= 0) & (z < depth)
     mask = np.zeros((height, depth), bool)
     mask[y[inside], z[inside]] = True
-    if not has_centre(mask):
-        raise RefusedError(NO_CALIBRATION)
-    return Placed(about_zero.rows[inside], y[inside], z[inside])
+    return Placed(about_zero.rows[inside], y[inside], z[inside]) if has_centre(mask) else None

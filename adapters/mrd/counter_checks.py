@@ -17,6 +17,7 @@ _PLURALS = {
     "average": "averages",
 }
 _MOST_REPEATED = 0.1
+_OR_MULTIBAND = "; a simultaneous multi-slice scan, which is not supported, looks the same"
 
 
 def check_counters(encoding: Encoding, heads: Heads, rows: Rows, notes: list[str]) -> None:
@@ -46,7 +47,7 @@ def _require_slices(found: np.ndarray, wanted: np.ndarray, where: str) -> None:
         listed = ", ".join(map(str, missing[:8])) + (", ..." if len(missing) > 8 else "")
         raise IncompleteError(
             f"{STOPPED}: {len(missing)} of {len(wanted)} slices are missing{where} "
-            f"(numbers {listed}, counted from 0)"
+            f"(numbers {listed}, counted from 0){_OR_MULTIBAND * (len(missing) >= len(found))}"
         )
 
 

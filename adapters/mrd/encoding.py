@@ -44,7 +44,6 @@ class Encoding:
     trajectory_name: str
     acceleration: tuple[int, int] | None
     calibration_mode: str
-    interleaving: str
     multiband: int
 
 
@@ -66,7 +65,6 @@ def read_encoding(values: Values) -> Encoding:
         trajectory_name=values.text("trajectoryDescription/identifier").lower(),
         acceleration=(max(factors[0] or 1, 1), max(factors[1] or 1, 1)) if any(factors) else None,
         calibration_mode=parallel.text("calibrationMode").lower(),
-        interleaving=parallel.text("interleavingDimension").lower(),
         multiband=parallel.integer("multiband/multiband_factor") or 1,
     )
     if unreadable := values.notes[notes_before:]:

@@ -12,7 +12,7 @@ from adapters.scan import RefusedError
 
 _BLOCK = 256
 # A file up to this size is read once and kept. A larger one is read again, piece by piece.
-_KEEP_BYTES = 256 << 20
+_KEEP_BYTES = 512 << 20
 
 
 class Hdf5Scan(RawScan):

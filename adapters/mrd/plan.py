@@ -106,7 +106,7 @@ class Planner:
     def _plan_series(
         self, encoding: Encoding, rows: Rows, evidence: Evidence
     ) -> tuple[Grid, list[Volume]]:
-        require_one_layout(self.heads, rows)
+        _require_one_layout(self.heads, rows)
         keys = [self.counters[name] for name in ("repetition", "phase", "slice")]
         parts = [part for _, part in group_by(rows, *keys)]
         echoes = measure_echoes(self.raw, parts[len(parts) // 2], encoding)
@@ -143,33 +143,31 @@ class Planner:
         """Where the coil maps come from, and the volumes with their references."""
         if not len(separate) and all(calibration.has_centre(volume.mask) for volume in volumes):
             return "embedded", volumes
+        slices = self.counters["slice"]
         if len(separate):
-            kind, shared = "separate", ["slice"]
-            found = calibration.separate_references(
-                self.heads, separate, self.header.encodings, encoding, grid
-            )
-            references = {(index,): reference for index, reference in found.items()}
+            kind, encodings = "separate", self.header.encodings
+            found = calibration.separate_references(self.heads, separate, encodings, encoding, grid)
         else:
-            kind = "interleaved"
-            shared = [
-                name for name in ("slice", "contrast", "set") if name != encoding.interleaving
-            ]
-            references = {
-                key: calibration.interleaved_reference(self.heads, part, grid)
-                for key, part in group_by(rows, *(self.counters[name] for name in shared))
+            kind, others = "interleaved", dict(group_by(rows, slices))
+            own = np.concatenate([volume.data.rows for volume in volumes])
+            found = {
+                key[0]: calibration.shared_reference(self.heads, part, others[key], grid)
+                for key, part in group_by(own, slices)
             }
-        for reference in references.values():
-            require_one_layout(self.heads, reference.rows)
-        keys = [self.counters[shared][volume.data.rows[0]].item() for volume in volumes]
-        if not set(keys) <= set(references):
+        for reference in found.values():
+            _require_one_layout(self.heads, reference.rows)
+        indices = [int(slices[volume.data.rows[0]]) for volume in volumes]
+        if set(found) > set(indices):
+            raise RefusedError(
+                "the calibration scan has slices that the image data lacks: the scan is "
+                "simultaneous multi-slice, which is not supported, or it was stopped early"
+            )
+        if set(found) != set(indices):
             raise RefusedError(calibration.NO_CALIBRATION)
-        return kind, [
-            replace(volume, reference=references[key])
-            for volume, key in zip(volumes, keys, strict=True)
-        ]
+        return kind, [replace(v, reference=found[i]) for v, i in zip(volumes, indices, strict=True)]
 
 
-def require_one_layout(heads: Heads, rows: Rows) -> None:
+def _require_one_layout(heads: Heads, rows: Rows) -> None:
     for name in _LAYOUT:
         _one_value(heads[name][rows], name)
     _one_value(has(heads["flags"][rows], readouts.REVERSE), "direction")

@@ -42,7 +42,7 @@ class Frame(NamedTuple):
 class FrameError(RefusedError):
     """A message that cannot be taken. `start` is what was read of it."""
 
-    def __init__(self, cause: str, start: bytes = b"") -> None:
+    def __init__(self, cause: str, start: bytes) -> None:
         super().__init__(cause)
         self.start = start
 
@@ -92,7 +92,7 @@ def read_frame(stream: Stream, limits: Limits) -> Frame:
         size = _body_size(kind, start[2:])
         if kind is Kind.HEADER:
             limits.check("header_mb", size, "the header's size")
-        else:
+        elif size > limits.message_mb * 1e6:
             limits.check("message_mb", size, "the size of a message")
     except RefusedError as error:
         raise FrameError(str(error), start) from None

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 WaitForImages = Callable[[str, float], Path | str]
 GREETING_S = 60
 _LINGER_S = 2
-_BUFFER = 1 << 20
+_BUFFER, _PIECE = 1 << 20, 1 << 18
 _DATA = (Kind.ACQUISITION, Kind.WAVEFORM, Kind.IMAGE, Kind.ARRAY)
 _VERSION = f"BiasRecon {version('biasrecon')}".encode()
 _ANSWERS = {
@@ -93,7 +93,6 @@ class Connection:
                 raise
             except RefusedError as error:
                 self._refuse(str(error))
-                upload.write(error.start if isinstance(error, wire.FrameError) else b"")
                 self._drain(lambda data: self._keep(upload, data))
                 upload.reject(str(error))
                 raise
@@ -102,21 +101,30 @@ class Connection:
 
     def _copy(self, upload: Upload) -> None:
         """Configuration and texts are left out, so a scan has one hash from any client."""
-        readouts = 0
-        while (frame := wire.read_frame(self._stream, self._limits)).kind is not Kind.CLOSE:
-            if frame.kind is Kind.HEADER:
-                raise RefusedError(wire.SECOND_HEADER)
-            body = wire.read(self._stream, frame.size)
-            if frame.kind in _DATA:
-                upload.write(frame.start)
-                self._keep(upload, body)
+        pending, readouts = bytearray(), 0
+        try:
+            while (frame := wire.read_frame(self._stream, self._limits)).kind is not Kind.CLOSE:
+                if frame.kind is Kind.HEADER:
+                    raise wire.FrameError(wire.SECOND_HEADER, frame.start)
+                body = wire.read(self._stream, frame.size)
+                if frame.kind not in _DATA:
+                    self._answer(frame, body)
+                    continue
+                pending += frame.start
+                pending += body
                 readouts += frame.kind is Kind.ACQUISITION
-                self._limits.check("readouts", readouts, "the number of readouts")
-            else:
-                self._answer(frame, body)
-        upload.write(frame.start)
+                if len(pending) > _PIECE or readouts > self._limits.readouts:
+                    piece, pending = pending, bytearray()
+                    self._keep(upload, piece)
+                    self._limits.check("readouts", readouts, "the number of readouts")
+            pending += frame.start
+        except wire.FrameError as error:
+            pending += error.start
+            raise
+        finally:
+            self._keep(upload, pending)
 
-    def _keep(self, upload: Upload, data: bytes) -> None:
+    def _keep(self, upload: Upload, data: bytes | bytearray) -> None:
         self._limits.check("scan_gb", upload.size + len(data), "the scan's size")
         upload.write(data)
 

@@ -13,6 +13,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from adapters.mrd.files import looks_whole
+from node.errors import NodeError
 from node.intake.importer import Importer, Stamp
 from node.intake.settings import Limits, Watch
 from node.spool import Spool
@@ -28,7 +29,9 @@ _LITTER = ("thumbs.db", "desktop.ini")
 class WatchFolder(Stage):
     def __init__(self, settings: Watch, limits: Limits, spool: Spool, data_dir: Path) -> None:
         super().__init__("watch folder", self._look, _PERIOD_S)
-        self._settings, self._limits, self._data_dir = settings, limits, data_dir
+        self._settings, self._limits, self._data_dir = settings, limits, data_dir.resolve()
+        if settings.path.resolve() == self._data_dir:
+            raise NodeError("watch.path must not be data_dir itself")
         self._importer = Importer(settings, limits, spool, data_dir, self.stopping)
         self._ignored = [pattern.lower() for pattern in (*_IGNORED, *_LITTER, *settings.ignore)]
         self._unchanged_since: dict[Stamp, float] = {}
@@ -71,7 +74,7 @@ class WatchFolder(Stage):
                     status = entry.stat(follow_symlinks=False)
                     if stat.S_ISREG(status.st_mode):
                         yield Stamp.of(entry.path, status)
-                    elif stat.S_ISDIR(status.st_mode) and Path(entry.path) != self._data_dir:
+                    elif stat.S_ISDIR(status.st_mode) and Path(entry).resolve() != self._data_dir:
                         yield from self._files(entry.path)
 
     def _is_ready(self, stamp: Stamp, unchanged_s: float) -> bool:

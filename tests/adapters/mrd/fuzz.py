@@ -165,11 +165,12 @@ def main():
     held = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (held + MEMORY_BYTES,) * 2)
     signal.signal(signal.SIGPROF, too_slow)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     warnings.simplefilter("error")
-    outcomes, deadline = Counter(), time.process_time() + options.seconds
+    outcomes, started = Counter(), time.process_time()
     with tempfile.TemporaryDirectory() as folder:
         for seed in count(options.first):
-            if outcomes.total() >= options.cases or time.process_time() > deadline:
+            if outcomes.total() >= options.cases or time.process_time() > started + options.seconds:
                 break
             signal.setitimer(signal.ITIMER_PROF, CASE_SECONDS)
             try:
@@ -178,10 +179,13 @@ def main():
             except RefusedError as error:
                 assert len(str(error).splitlines()) == 1, f"seed {seed}"
                 outcomes["refused"] += 1
+            except KeyboardInterrupt:
+                break
             except BaseException:
                 print(f"seed {seed} failed")
                 raise
-    print(f"{options.target}: {outcomes['accepted']} accepted, {outcomes['refused']} refused")
+    print(f"{outcomes['accepted']} accepted, {outcomes['refused']} refused", end=" ")
+    print(f"in {time.process_time() - started:.0f} processor seconds")
 
 
 if __name__ == "__main__":

@@ -126,6 +126,17 @@ def test_interleaved_frames_calibrate_each_other():
     assert_unfolded(series, np.stack([TRUTH * (1 + n / 50) for n in range(4)]))
 
 
+@pytest.mark.parametrize("counter", ["repetition", "contrast"])
+def test_calibration_lines_in_the_first_frame_serve_the_later_ones(counter):
+    parts = [
+        measure(KSPACE, lattice(48, 2, 16)),
+        measure(KSPACE / 2, lattice(48, 2), **{counter: 1}),
+    ]
+    *_, series = read_scan([scan_of(parts, encoding(SPACE, factor=(2, 1)))]).series()
+    reference = series.measurements.calibration[-1]
+    np.testing.assert_array_equal(reference[:, 8:24], KSPACE[:, 16:32, 4:36])
+
+
 def test_each_line_is_averaged_by_its_own_count_and_segments_merge():
     parts = [
         measure(KSPACE * 0.5, np.arange(48) % 2 == segment, segment=segment) for segment in (0, 1)

@@ -74,6 +74,11 @@ def test_acceleration_without_calibration():
     assert "no calibration" in refusal(raw)
 
 
+def test_multi_slice_excitation_that_only_its_reference_scan_betrays():
+    parts = [measure(KSPACE, centre(64, 16), flags=flag(20), slice=n) for n in (0, 1)]
+    assert "multi-slice" in refusal(scan_of([*parts, measure(KSPACE)], encoding(SPACE)))
+
+
 def test_one_coil_cannot_unfold():
     raw = scan_of(measure(KSPACE[:1], lattice(64, 2, 12)), encoding(SPACE, factor=(2, 1)))
     assert "one coil" in refusal(raw)
