@@ -14,6 +14,7 @@ from node.audit.columns import now
 from node.audit.database import Database
 from node.audit.events import move, record
 from node.audit.tables import Scan
+from node.delivery.folders import images_folder
 from node.errors import DatabaseError
 from node.identity.header import register
 from node.intake.scanners import scanner_name
@@ -79,7 +80,7 @@ class Registrar(Stage):
             return
         ending = None if entry.id in self._spool.uploading else entry.ending() or _cut_off(entry)
         with self._database.write() as session:
-            scan = session.get(Scan, entry.id) or _add(session, entry, arrival)
+            scan = session.get(Scan, entry.id) or self._add(session, entry, arrival)
             if ending and scan.state == State.RECEIVING:
                 _end(session, scan, ending, entry)
         if scan.scanner_details is None and (header := entry.header()):
@@ -87,6 +88,20 @@ class Registrar(Stage):
                 described = Described(*describe_header(header))
                 with self._database.write() as session:
                     describe(session, self._settings, session.get_one(Scan, entry.id), described)
+
+    def _add(self, session: Session, entry: Entry, arrival: Arrival) -> Scan:
+        source = arrival.source
+        scan = Scan(
+            id=entry.id,
+            state=State.RECEIVING,
+            received_at=arrival.at,
+            source_kind=source.kind,
+            source=source.name,
+            is_rebuilt=images_folder(self._settings.data_dir, entry.id, 1).exists(),
+        )
+        session.add(scan)
+        record(session, scan.id, "arrived", asdict(source) | {"at": arrival.at})
+        return scan
 
 
 def describe(session: Session, settings: Settings, scan: Scan, header: Described) -> None:
@@ -99,20 +114,6 @@ def describe(session: Session, settings: Settings, scan: Scan, header: Described
     scan.patient_id, scan.patient_name = identity.patient_id, identity.patient_name
     scan.accession, scan.study_uid = identity.accession, identity.study_uid
     register(session, scan, identity, header.scanner, header.protocol)
-
-
-def _add(session: Session, entry: Entry, arrival: Arrival) -> Scan:
-    source = arrival.source
-    scan = Scan(
-        id=entry.id,
-        state=State.RECEIVING,
-        received_at=arrival.at,
-        source_kind=source.kind,
-        source=source.name,
-    )
-    session.add(scan)
-    record(session, scan.id, "arrived", asdict(source) | {"at": arrival.at})
-    return scan
 
 
 def _end(session: Session, scan: Scan, ending: Ending, entry: Entry) -> None:

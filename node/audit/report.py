@@ -73,13 +73,15 @@ def _view(run: Run, rows: list[Reconstruction], data_dir: Path, most_frames: int
             images.append(DIFFERENCE_GAIN * np.abs(images[0] - images[1]))
         frames.append((int(index) + 1, list(map(picture, images))))
     row_step, column_step = facts.frames[0].geometry.spacing
+    mask = unpack_mask(rows[0].sampling)
+    zoom = 1 + 1024 // max(mask.shape)  # A browser shrinks fine lines evenly, but blurs them up.
     course = rows[0].adaptation["course"]
     return View(
         captions,
         frames,
         count,
         width * column_step / (height * row_step),
-        picture(unpack_mask(rows[0].sampling)),
+        picture(mask.repeat(zoom, 0).repeat(zoom, 1)),
         plot(_course(course)) if course else None,
         [account.reconstruction_section(run, row) for row in rows],
     )

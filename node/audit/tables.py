@@ -46,6 +46,8 @@ class Scan(Table):
 
     run: Mapped[int] = mapped_column(default=0)
     """The number of the last reconstruction that finished, from 1."""
+    is_rebuilt: Mapped[bool] = mapped_column(default=False)
+    """It had been reconstructed before, by a node whose records of that are lost."""
     is_reprocessed: Mapped[bool] = mapped_column(default=False)
     requested_method: Mapped[str | None]
     worker_deaths: Mapped[int] = mapped_column(default=0)

@@ -25,6 +25,10 @@ from node.worker.messages import Died, Done, SeriesRecord
 
 MOST_DEATHS = 3
 SOFTWARE = f"biasrecon {version('biasrecon')}"
+_REBUILT = (
+    "its records were rebuilt from the spool, so it may have been sent, cancelled or given another "
+    "patient before; `biasrecon scan retry` sends it"
+)
 
 # A scan whose worker died goes behind the others, so that it cannot hold them up.
 NEXT_SCAN = (
@@ -81,11 +85,14 @@ def finish(
     )
     session.add(run)
     record(session, scan.id, "reconstructed", {"run": run.number, "sha256": run_fingerprint(run)})
-    if done.series:
-        _publish(folder, home)
-        release(session, settings, scan)
-    else:
+    if not done.series:
         move(session, scan, State.STORED, "a noise measurement, kept for the scans that name it")
+        return
+    _publish(folder, home)
+    if scan.is_rebuilt and scan.run == 1:
+        move(session, scan, State.HELD, _REBUILT)
+    else:
+        release(session, settings, scan)
 
 
 def _reject_duplicate(session: Session, scan: Scan, is_same: ColumnElement[bool]) -> bool:

@@ -152,4 +152,6 @@ def test_rows_are_rebuilt_from_the_spool_and_one_damaged_folder_stops_no_other(
     shutil.rmtree(site.data / "outbox")
     (site.data / "spool" / damaged["id"] / "arrival.json").write_text("{")
     with site.inline():
+        assert "rebuilt" in site.wait(whole["id"], "held")["error"]
+        assert site.run("scan", "retry", whole["id"]).status == 0
         assert uids_of(site.wait(whole["id"], "delivered")) == uids_of(whole)

@@ -49,6 +49,7 @@ def upgrade() -> None:
         sa.Column("has_orientation", sa.Boolean(), nullable=False),
         sa.Column("fft_sign", sa.Integer(), nullable=True),
         sa.Column("run", sa.Integer(), nullable=False),
+        sa.Column("is_rebuilt", sa.Boolean(), nullable=False),
         sa.Column("is_reprocessed", sa.Boolean(), nullable=False),
         sa.Column("requested_method", sa.Text(), nullable=True),
         sa.Column("worker_deaths", sa.Integer(), nullable=False),
