@@ -13,19 +13,21 @@ def exam_key(
 ) -> str:
     """A UID that the scans of one exam share, and no scans of two patients.
 
-    With a patient ID, an exam is that patient's scans under one study UID, or else under one
-    accession number, or else on one scanner on one day.
+    A visit is one scanner on one day and, where the scanner numbers them, one registration. With a
+    patient ID, an exam is that patient's scans under one study UID, or else under one accession
+    number, or else of one visit.
 
     Without one, only the scanner can show that the patient stayed the same: by one study UID or
-    frame of reference on one day, with no difference in what it says of the patient. Any other
+    frame of reference within a visit, with no difference in what it says of the patient. Any other
     scan is an exam of its own.
     """
     patient = identity.patient_id, name_parts(identity.patient_name)
-    visit = scanner.vendor, scanner.model, scanner.serial, scanner.station, day
+    # Siemens numbers a measurement as SERIAL_PATIENT_STUDY_COUNTER, and gives it no date.
+    siemens = re.fullmatch(r"(\d+_[^_]*_[^_]*)_\d+", protocol.measurement_id)
+    registration = siemens and siemens[1]
+    visit = scanner.vendor, scanner.model, scanner.serial, scanner.station, day, registration
     if identity.patient_id:
         return derive_uid("exam", patient, identity.study_uid or identity.accession or visit)
     session = identity.study_uid or protocol.frame_of_reference_uid or scan_id
-    # Siemens numbers a measurement as SERIAL_PATIENT_STUDY_COUNTER.
-    registration = re.fullmatch(r"(\d+_[^_]*_[^_]*)_\d+", protocol.measurement_id)
     details = identity.birth_date, identity.sex, identity.weight_kg, identity.accession
-    return derive_uid("exam", patient, visit, session, details, registration and registration[1])
+    return derive_uid("exam", patient, visit, session, details)

@@ -31,15 +31,17 @@ def test_an_exam_is_one_study_with_one_start_and_distinct_series_numbers(site, p
     assert sorted({image.SeriesNumber for image in images}) == [1001, 1002, 1003, 1004]
 
 
-def test_another_day_order_scanner_or_patient_is_another_study(site):
+def test_another_day_order_scanner_registration_or_patient_is_another_study(site):
     rows = [
         settled(site),
         settled(site, replace(PATIENT, study_date=date(2020, 1, 1))),
         settled(site, replace(PATIENT, accession="A1")),
         settled(site, scanner=Scanner(serial="2")),
+        settled(site, protocol=Protocol(measurement_id="1_20_30_1")),
+        settled(site, protocol=Protocol(measurement_id="1_20_31_2")),
         settled(site, OTHER),
     ]
-    assert len({row.study_uid for row in rows}) == 5
+    assert len({row.study_uid for row in rows}) == 7
 
 
 def test_a_frame_of_reference_is_shared_only_where_the_coordinates_agree(site):
@@ -62,6 +64,7 @@ def test_two_patients_share_neither_a_study_nor_a_frame(site):
         ({"patient_name": "Roe^Richard"}, "another name"),
         ({"birth_date": date(1981, 1, 1)}, "another birth date"),
         ({"patient_id": ""}, "no patient ID"),
+        ({"patient_id": "x" * 48, "patient_name": "xxxxxxx"}, "no patient ID"),
         ({"patient_id": "  "}, "no patient ID"),
         ({"patient_id": "7", "patient_name": "^"}, "no patient's name"),
         ({"patient_id": "7" * 65}, "cannot carry the patient ID"),
