@@ -20,7 +20,7 @@ from adapters.mrd.reader import read_scan
 from adapters.scan import Identity, Protocol, RefusedError, Scan, Scanner, Series
 from node.intake.scanners import conventions_for
 from node.intake.settings import ScannerEntry
-from recon_core.types import Adaptation, InputError, Method, Options, Provenance
+from recon_core.types import Adaptation, InputError, Method, Options, Provenance, Result
 
 COMPANION: Method = "sense"
 Progress = Callable[[int], object]
@@ -96,29 +96,34 @@ def reconstruct_scan(
 
     It may raise RefusedError half way, so publish nothing before it has ended.
     """
+    scale = None  # One for the whole scan, so that echoes can be compared by their values.
     started = perf_counter()
     for index, series in enumerate(scan.series()):
-        assembly = perf_counter() - started
         for method in methods_of(options, companion):
-            yield _reconstruct(scan, series, index, options, method, executor, progress, assembly)
-            assembly = 0.0
-        del series  # Its k-space must not outlive the assembly of the next.
-        started = perf_counter()
+            assembled = perf_counter()
+            result = _solve(series, options, method, executor, progress)
+            solved = perf_counter()
+            frames = series.to_frames(result.image)
+            images = ImageSeries.of(scan, series, index, frames, result, scale)
+            scale = scale or images.facts.scale
+            timings = {
+                "assembly": assembled - started,
+                "reconstruction": solved - assembled,
+                "framing": perf_counter() - solved,
+            }
+            yield Reconstructed(images, result.adaptation, result.provenance, series.mask, timings)
+            started = perf_counter()
 
 
-def _reconstruct(
-    scan: Scan,
+def _solve(
     series: Series,
-    index: int,
     options: Options,
     method: Method,
     executor: Executor | None,
     progress: Progress | None,
-    assembly: float,
-) -> Reconstructed:
-    started = perf_counter()
+) -> Result:
     try:
-        result = recon_core.reconstruct(
+        return recon_core.reconstruct(
             series.measurements,
             method,
             fpc=options.fpc,
@@ -131,11 +136,3 @@ def _reconstruct(
         )
     except InputError as error:
         raise RefusedError(str(error)) from None
-    solved = perf_counter()
-    images = ImageSeries.of(scan, series, index, series.to_frames(result.image), result)
-    timings = {
-        "assembly": assembly,
-        "reconstruction": solved - started,
-        "framing": perf_counter() - solved,
-    }
-    return Reconstructed(images, result.adaptation, result.provenance, series.mask, timings)

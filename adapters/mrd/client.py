@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from io import BytesIO
 from pathlib import Path
+from typing import IO
 
 import ismrmrd
 
@@ -76,7 +77,7 @@ def send(
     return reply
 
 
-def _read_reply(stream: wire.Stream, reply: Reply) -> None:
+def _read_reply(stream: IO[bytes], reply: Reply) -> None:
     limits = Limits(message_mb=1024)
     while (frame := wire.read_frame(stream, limits)).kind is not Kind.CLOSE:
         body = wire.read(stream, frame.size)

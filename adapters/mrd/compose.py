@@ -29,7 +29,8 @@ def compose(
     `noise` is [coils, samples] in the units of `kspace`, and becomes the first readout.
     """
     count, coils, height, width = kspace.shape
-    lines, slices = np.nonzero(kspace.any((1, 3)).T)
+    sampled = np.asarray(kspace.any((1, 3)))
+    lines, slices = np.nonzero(sampled.T)
     heads = np.zeros(len(lines), HEAD)
     heads["idx"][LINE], heads["idx"]["slice"] = lines, slices
     heads["number_of_samples"], heads["center_sample"] = width, width // 2
@@ -53,7 +54,7 @@ def compose(
         "matrixSize": {"x": width, "y": height, "z": 1},
         "fieldOfView_mm": {"x": width * pixel_mm, "y": height * pixel_mm, "z": thickness_mm},
     }
-    factor = acceleration_of(kspace.any((1, 3)))
+    factor = acceleration_of(sampled)
     encoding = {
         "encodedSpace": space,
         "reconSpace": space,

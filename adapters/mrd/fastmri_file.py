@@ -24,11 +24,12 @@ class FastMriScan(RawScan):
     """`kspace` is [slices, coils, readout, phase], without the coil axis if there is one coil."""
 
     def __init__(self, file: h5py.File, limits: Limits) -> None:
-        self._kspace = kspace = member(file, "kspace")
+        kspace = member(file, "kspace")
         if not isinstance(kspace, h5py.Dataset) or kspace.dtype.kind != "c":
             raise RefusedError("the fastMRI file's kspace is not a complex array")
         if kspace.ndim not in (3, 4) or not kspace.size:
             raise RefusedError(f"the fastMRI file's kspace has the unusable shape {kspace.shape}")
+        self._kspace: h5py.Dataset = kspace
         slices, (samples, lines) = len(kspace), kspace.shape[-2:]
         coils = kspace.shape[1] if kspace.ndim == 4 else 1
         limits.check("matrix", max(samples, lines), f"a matrix of {samples} × {lines}")
@@ -39,7 +40,7 @@ class FastMriScan(RawScan):
         if kspace.nbytes > _MOST_COMPRESSION * kspace.id.get_storage_size():
             raise RefusedError("the fastMRI file claims more k-space than it stores")
 
-        sampled = np.array([self._sampled_lines(index) for index in range(slices)])
+        sampled = np.array([self._slice(index).any((0, 1)) for index in range(slices)])
         if not sampled.any():
             raise RefusedError("the fastMRI file's kspace is all zero")
         self.heads = np.zeros(sampled.sum(), HEAD)
@@ -53,9 +54,6 @@ class FastMriScan(RawScan):
     def _slice(self, index: int) -> ComplexArray:
         with refusing_damage():
             return self._kspace[index].reshape(-1, *self._kspace.shape[-2:])
-
-    def _sampled_lines(self, index: int) -> NDArray[np.bool_]:
-        return self._slice(index).any((0, 1))
 
     def records(self, rows: Rows) -> list[Record]:
         counters = self.heads["idx"][rows]

@@ -56,7 +56,9 @@ def lay_out(
         trigger = float(head["physiology_time_stamp"][0]) * tick_ms if is_cine else None
         for partition in range(grid.z.pixels):
             centre = position + (partition - grid.z.pixels // 2) * depth * across
-            geometry = Geometry(*map(_vector, (centre, read, phase)), spacing, grid.thickness)
+            geometry = Geometry(
+                _vector(centre), _vector(read), _vector(phase), spacing, grid.thickness
+            )
             echo_time_ms = echo_time if 0 < echo_time < 1e6 else None
             frames.append(Frame(geometry, echo, repetition, beat, echo_time_ms, trigger))
             height = round(float(centre @ normals[stack]), 2)

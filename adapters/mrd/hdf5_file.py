@@ -21,7 +21,8 @@ class Hdf5Scan(RawScan):
     def __init__(self, group: h5py.Group, name: str, limits: Limits) -> None:
         self.name = name
         self.xml = read_xml(member(group, "xml"), limits)
-        self._table = table = member(group, "data")
+        table = member(group, "data")
+        self._table: h5py.Dataset = table
         self._kept: list[Record] = []
         if table is None:
             self.heads = np.zeros(0, HEAD)

@@ -4,6 +4,7 @@ import os
 import weakref
 from array import array
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from adapters.scan import IncompleteError, RefusedError
 from recon_core.types import ComplexArray
 
 
-def read_header(stream: wire.Stream, limits: Limits) -> bytes:
+def read_header(stream: IO[bytes], limits: Limits) -> bytes:
     """The XML header, past any configuration before it."""
     while (frame := wire.read_frame(stream, limits)).kind is not Kind.HEADER:
         if frame.kind not in (Kind.CONFIG_FILE, Kind.CONFIG_TEXT, Kind.TEXT):

@@ -2,14 +2,12 @@
 
 import struct
 from enum import IntEnum
-from io import BufferedIOBase
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from adapters.mrd.limits import Limits
 from adapters.mrd.readouts import COMPRESSED, COMPRESSED_CAUSE, HEAD
 from adapters.scan import IncompleteError, RefusedError
 
-Stream = BufferedIOBase
 SECOND_HEADER = "the stream holds a second header; send one scan at a time"
 
 
@@ -67,7 +65,7 @@ _ITEM_SIZES = {1: 2, 2: 2, 3: 4, 4: 4, 5: 4, 6: 8, 7: 8, 8: 16}
 _MOST_DIMENSIONS = 16
 
 
-def read(stream: Stream, size: int) -> bytes:
+def read(stream: IO[bytes], size: int) -> bytes:
     """Exactly `size` bytes of a buffered stream."""
     data = stream.read(size)
     if len(data) < size:
@@ -75,7 +73,7 @@ def read(stream: Stream, size: int) -> bytes:
     return data
 
 
-def read_frame(stream: Stream, limits: Limits) -> Frame:
+def read_frame(stream: IO[bytes], limits: Limits) -> Frame:
     """The next message's frame. The caller reads or skips its body."""
     start = read(stream, 2)
     kind = _KINDS.get(start)

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from adapters.dicom.text import check_identity
 from adapters.scan import Identity, Protocol, RefusedError, Scan, Scanner
-from node.cli import raw_input
+from node.cli.opening import opened_scan, settings_of
 from node.cli.raw_input import Group, NoiseFile, OptionalConfig, RawFile, printable
 from node.intake.scanners import orientation_hold
 from node.pipeline import describe_file
@@ -18,9 +18,9 @@ def inspect(
     file: RawFile, noise: NoiseFile = None, group: Group = None, config: OptionalConfig = None
 ) -> None:
     """Say what a raw file holds and what the node would do with it. Exits with 1 if refused."""
-    settings = raw_input.settings_of(config)
+    settings = settings_of(config)
     try:
-        with raw_input.opened_scan(file, settings, group, noise) as scan:
+        with opened_scan(file, settings, group, noise) as scan:
             _print(_header(scan.identity, scan.scanner, scan.protocol))
             _print(_contents(scan))
             _print(_outcome(scan, settings))

@@ -14,8 +14,8 @@ from adapters.dicom.series import write_series
 from adapters.dicom.text import check_identity
 from adapters.durable import file_sha256
 from adapters.scan import Scan
-from node.cli import raw_input
-from node.cli.raw_input import Group, NoiseFile, OptionalConfig, RawFile, printable
+from node.cli.opening import opened_scan, settings_of
+from node.cli.raw_input import Group, NoiseFile, OptionalConfig, RawFile, printable, progress_bar
 from node.intake.scanners import orientation_hold
 from node.pipeline import methods_of, reconstruct_scan
 from recon_core.types import Method, Options
@@ -37,7 +37,7 @@ def recon(
     config: OptionalConfig = None,
 ) -> None:
     """Reconstruct a raw file into DICOM files. Nothing is sent, and nothing is overwritten."""
-    settings = raw_input.settings_of(config)
+    settings = settings_of(config)
     options = settings.reconstruction.options()
     if method not in (None, options.method):
         options = replace(options, method=method, model=None)
@@ -49,7 +49,7 @@ def recon(
         device=device or options.device,
         seed=options.seed if seed is None else seed,
     )
-    with raw_input.opened_scan(file, settings, group, noise, output) as scan:
+    with opened_scan(file, settings, group, noise, output) as scan:
         check_identity(scan.identity)
         for note in scan.notes:
             print(f"note: {printable(note)}")
@@ -67,7 +67,7 @@ def _write(scan: Scan, options: Options, companion: bool, output: Path, source: 
     output.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=output) as unfinished:
         written = {}
-        with raw_input.progress_bar() as bar:
+        with progress_bar() as bar:
             total = scan.slice_count * len(methods_of(options, companion))
             advance = partial(bar.advance, bar.add_task("Reconstructing", total=total))
             for done in reconstruct_scan(scan, options, companion, progress=advance):

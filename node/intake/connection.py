@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
+from io import BufferedReader
 from pathlib import Path
 
 from adapters.dicom.images import load_all
@@ -49,7 +50,7 @@ class Connection:
     ) -> None:
         self._client, self._peer, self._settings = client, peer, settings
         self._limits, self._spool, self._wait_for_images = limits, spool, wait_for_images
-        self._stream = client.makefile("rb", _BUFFER)
+        self._stream = BufferedReader(client.makefile("rb", 0), _BUFFER)
 
     def serve(self) -> None:
         with self._stream:

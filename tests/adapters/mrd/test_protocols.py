@@ -5,7 +5,8 @@ import pytest
 
 from adapters.mrd import readouts, scratch
 from adapters.mrd.reader import read_scan
-from recon_core.types import Measurements
+from node.pipeline import reconstruct_scan
+from recon_core.types import Measurements, Options
 from tests.adapters.mrd.phantoms import centre, coil_kspace, lattice, picture
 from tests.adapters.mrd.scanner import (
     at,
@@ -164,6 +165,12 @@ def test_echoes_and_sets_are_series_with_their_echo_times():
         ("echo 2 set 1", 9, 2),
         ("echo 2 set 2", 9, 4),
     ]
+
+
+def test_echoes_share_one_scale_of_pixel_values():
+    raw = scan_of([measure(KSPACE), measure(KSPACE / 2, contrast=1)], encoding(SPACE))
+    first, second = reconstruct_scan(read_scan([raw]), Options("sense"))
+    assert second.images.pixels.max() == pytest.approx(first.images.pixels.max() / 2, rel=0.01)
 
 
 @pytest.mark.parametrize("width", [40, 41])

@@ -1,6 +1,5 @@
 import ssl
 import struct
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,6 +16,7 @@ from node.intake.settings import Listener
 from node.pipeline import open_scan, reconstruct_scan
 from recon_core.types import Options
 from tests.adapters.mrd.scanner import flag
+from tests.certificates import make_certificate
 from tests.node.commands import biasrecon
 from tests.node.intake.ports import (
     answers,
@@ -27,7 +27,7 @@ from tests.node.intake.ports import (
     stream_of,
     wait_for,
 )
-from tests.programs import free_port, require
+from tests.programs import free_port
 from tests.scans import small_scan
 
 RAW = small_scan()
@@ -173,13 +173,7 @@ def test_a_port_in_use_is_one_line(spool):
 
 
 def certificate(folder, name):
-    files = {"certificate": folder / f"{name}.pem", "key": folder / f"{name}.key"}
-    request = (
-        f"req -x509 -newkey ed25519 -nodes -subj /CN={name} -addext subjectAltName=IP:127.0.0.1"
-    )
-    command = [require("openssl"), *request.split(), "-out", files["certificate"]]
-    subprocess.run([*command, "-keyout", files["key"]], check=True, capture_output=True)
-    return files
+    return dict(zip(("certificate", "key"), make_certificate(folder, name), strict=True))
 
 
 def test_tls_with_client_certificates(spool, tmp_path):

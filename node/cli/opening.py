@@ -1,0 +1,38 @@
+"""Opening a raw file as the node would, for `recon` and `inspect`."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from adapters.scan import Scan
+from node.intake.converter import convert, converter_for
+from node.pipeline import open_scan
+from node.settings.file import Settings, load_settings
+
+
+def settings_of(config: Path | None) -> Settings:
+    return load_settings(config) if config else Settings.model_construct(data_dir=Path())
+
+
+@contextmanager
+def opened_scan(
+    file: Path,
+    settings: Settings,
+    group: str | None,
+    noise: Path | None,
+    scratch_dir: Path | None = None,
+) -> Iterator[Scan]:
+    """A vendor's file is converted first. Of several measurements, the last is the scan."""
+    with tempfile.TemporaryDirectory() as folder:
+        if converter := converter_for(settings.watch, file):
+            *earlier, file = convert(converter, file, Path(folder))
+            noise = noise or next(iter(earlier), None)
+        yield open_scan(
+            file,
+            scanners=settings.scanners,
+            limits=settings.limits,
+            scratch_dir=scratch_dir,
+            group=group,
+            noise_file=noise,
+        )
