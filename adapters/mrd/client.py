@@ -82,7 +82,7 @@ def _read_reply(stream: IO[bytes], reply: Reply) -> None:
     while (frame := wire.read_frame(stream, limits)).kind is not Kind.CLOSE:
         body = wire.read(stream, frame.size)
         if frame.kind is Kind.TEXT:
-            reply.texts.append(wire.text_of(body).decode(errors="replace"))
+            reply.texts.append(wire.text_of(body).decode(errors="replace").strip())
         elif frame.kind is Kind.IMAGE:
             reply.images.append(
                 ismrmrd.Image.deserialize_from(BytesIO(frame.start[2:] + body).read)

@@ -39,9 +39,11 @@ class Axis:
 
 @dataclass(frozen=True)
 class Grid:
-    """Attributes:
-    oversampled: The readout's size before its oversampling is removed.
-    thickness: Of one image, in millimetres.
+    """Readout, lines and partitions.
+
+    Attributes:
+        oversampled: The readout's size before its oversampling is removed.
+        thickness: Of one image, in millimetres.
     """
 
     x: Axis

@@ -1,5 +1,6 @@
 """The XML header. Unknown elements, any order and missing optional values are all accepted."""
 
+import re
 from dataclasses import dataclass
 
 from adapters.mrd.elements import Values, parse_xml
@@ -12,9 +13,11 @@ _SIEMENS_UNUSED_TI = 300
 
 @dataclass(frozen=True)
 class Header:
-    """Attributes:
-    dependencies: The measurement id of each earlier scan, by its role in lower case.
-    parameters: The user parameters, by name in lower case.
+    """All that is read from the XML.
+
+    Attributes:
+        dependencies: The measurement id of each earlier scan, by its role in lower case.
+        parameters: The user parameters, by name in lower case.
     """
 
     identity: Identity
@@ -51,14 +54,11 @@ def parse_header(xml: bytes) -> Header:
 
 
 def _identity(root: Values) -> Identity:
-    for name in ("patientID", "patientName"):
-        if len(set(root.texts(f"subjectInformation/{name}"))) > 1:
-            raise RefusedError(f"the header gives more than one {name}")
     subject, study = root["subjectInformation"], root["studyInformation"]
     sex = subject.text("patientGender").upper()
     return Identity(
-        patient_id=root.text("subjectInformation/patientID"),
-        patient_name=root.text("subjectInformation/patientName"),
+        patient_id=_naming(root, "patientID"),
+        patient_name=_naming(root, "patientName"),
         birth_date=subject.day("patientBirthdate"),
         sex=sex[0] if sex in ("M", "F", "O", "MALE", "FEMALE", "OTHER") else "",
         weight_kg=_plausible(subject, "patientWeight_kg", 1000),
@@ -71,6 +71,17 @@ def _identity(root: Values) -> Identity:
         study_time=study.clock("studyTime"),
         referring_physician=study.text("referringPhysicianName"),
     )
+
+
+def _naming(root: Values, tag: str) -> str:
+    """An anonymous export writes x's, which would file all of its patients as one."""
+    text, *others = set(root.texts(f"subjectInformation/{tag}")) or {""}
+    if others:
+        raise RefusedError(f"the header gives more than one {tag}")
+    if re.fullmatch("[xX]{4,}", text):
+        root.notes.append(f"the header's {tag} is masked and was left empty")
+        return ""
+    return text
 
 
 def _scanner(root: Values) -> Scanner:

@@ -135,6 +135,9 @@ class Planner:
         mask, step = check_sampling(data.y, data.z, flagged, grid, evidence)
         if self.coils == 1 < step and mask.mean() < 0.75:
             raise RefusedError(f"one coil cannot unfold regular {step}-fold acceleration")
+        unmeasured = max(data.y.min() - grid.y.low, grid.y.high - data.y.max())
+        if step and unmeasured > 2 * step + 2:
+            self.notes.append("the scan starts inside its line limits; taken as partial Fourier")
         return Volume(data, mask)
 
     def _calibrated(

@@ -16,6 +16,7 @@ from adapters.mrd.wire import Frame, Kind
 from adapters.scan import IncompleteError, RefusedError
 from node.intake.settings import Limits, Listener
 from node.spool import Source, Spool, Upload
+from node.states import State
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ _ANSWERS = {
 
 
 def error_message(cause: str) -> bytes:
-    return wire.text_message(Kind.TEXT, f"ERROR    {cause}".encode())
+    return wire.text_message(Kind.TEXT, f"ERROR    {cause}\n".encode())
 
 
 class Connection:
@@ -135,10 +136,12 @@ class Connection:
             self._client.sendall(wire.response_message(frame, answer))
 
     def _acknowledge(self, scan_id: str) -> None:
-        self._client.sendall(wire.text_message(Kind.TEXT, f"Received as scan {scan_id}".encode()))
+        self._client.sendall(wire.text_message(Kind.TEXT, f"Received as scan {scan_id}\n".encode()))
         if not self._settings.return_images:
             return
         outcome = self._wait_for_images(scan_id, self._settings.return_timeout_s)
+        if outcome == State.STORED:  # A noise measurement, which has no images to give.
+            return
         if isinstance(outcome, str):
             self._client.sendall(error_message(f"the scan is kept but gave no images: {outcome}"))
             return
@@ -148,7 +151,10 @@ class Connection:
 
     def _cause(self, error: Exception) -> str:
         if isinstance(error, TimeoutError):
-            return f"silence past the limit of listener.idle_s = {self._client.gettimeout():.0f}"
+            return (
+                f"silence past the limit of listener.idle_s = {self._settings.idle_s:g}, "
+                f"or of {GREETING_S} s before the header"
+            )
         if isinstance(error, OSError):
             return f"the scan was not kept whole: {error.strerror or 'the connection failed'}"
         return str(error)

@@ -58,8 +58,8 @@ def convert(
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
-        output.seek(max(0, output.tell() - 200))
-        last_words = " ".join(output.read().decode(errors="replace").split())
+        output.seek(max(0, output.tell() - 300))
+        last_words = "".join(output.read().decode(errors="replace").strip().splitlines()[-1:])
     if process.returncode:
         raise RefusedError(f"{name} failed with status {process.returncode}: {last_words}")
     written = [path for path in folder.glob("scan*") if path.is_file()]

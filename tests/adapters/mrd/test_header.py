@@ -54,6 +54,12 @@ def test_a_name_survives_each_way_of_writing_it(xml):
     assert parse_header(xml).identity.patient_name == "Müller"
 
 
+def test_a_masked_patient_is_no_patient():
+    found = parse_header(small_scan(identity=Identity("x" * 48, "xxxxxxx")).xml)
+    assert found.identity == Identity()
+    assert len(found.notes) == 2
+
+
 @pytest.mark.parametrize(
     ("text", "day"),
     [("1970-01-02", date(1970, 1, 2)), ("19700102", date(1970, 1, 2)), ("01/02/1970", None)],

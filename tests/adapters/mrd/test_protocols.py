@@ -68,6 +68,11 @@ def test_partial_fourier_is_missing_data(first, last):
     np.testing.assert_array_equal(series.measurements.kspace[0], KSPACE * mask[:, None])
 
 
+def test_partial_fourier_that_the_limits_do_not_show_is_noted():
+    scan = read_scan([scan_of(measure(KSPACE, np.arange(48) >= 12), encoding(SPACE))])
+    assert "taken as partial Fourier" in scan.notes[0]
+
+
 def test_an_asymmetric_echo_stays_exactly_zero_without_its_oversampling():
     wide = coil_kspace(np.pad(TRUTH, [(0, 0), (20, 20)]), 6)
     raw = scan_of(measure(wide, columns=slice(20, None)), encoding(space((80, 48)), SPACE))

@@ -217,6 +217,11 @@ def test_a_kept_scan_without_images_says_why(spool, tmp_path):
     assert (status, "Received" in out, "kept but gave no images: radial" in err) == (1, True, True)
 
 
+def test_a_noise_measurement_owes_no_images(spool):
+    with listening(spool, wait_for_images=lambda *_: "stored", return_images=True) as listener:
+        assert not send(RAW, "127.0.0.1", listener.port).errors
+
+
 def test_send_with_nobody_listening(tmp_path):
     status, _, err = biasrecon("send", RAW.save(tmp_path / "a"), "--port", free_port())
     assert (status, err.count("\n"), "cannot connect" in err) == (1, 1, True)
