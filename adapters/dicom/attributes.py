@@ -37,7 +37,9 @@ _PAIRED_PARTS = {
 def dataset_of(attributes: Attributes) -> Dataset:
     """A dataset from keywords. None leaves an attribute out, and "" writes it empty."""
     dataset = Dataset()
-    dataset.update({key: value for key, value in attributes.items() if value is not None})
+    for keyword, value in attributes.items():
+        if value is not None:
+            setattr(dataset, keyword, value)
     return dataset
 
 

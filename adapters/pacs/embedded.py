@@ -55,7 +55,7 @@ class EmbeddedPacs:
         report = self._report(event.action_information)
         arguments = report, 2 if "FailedSOPSequence" in report else 1, COMMITMENT, INSTANCE
         sender = threading.Thread(target=event.assoc.send_n_event_report, args=arguments)
-        event.assoc.bind(evt.EVT_PDU_SENT, lambda _: sender.ident or sender.start())
+        event.assoc.bind(evt.EVT_PDU_SENT, lambda _: None if sender.ident else sender.start())
         return 0, None
 
     def _report(self, request: Dataset) -> Dataset:

@@ -26,12 +26,9 @@ def store(peer: Peer, files: Iterable[tuple[str, bytes]]) -> Generator[Answer, N
         file = next(files, None)
         while file:
             uid, content = file
-            implicit = association.is_implicit
             association.request(
                 C_STORE,
-                association.encode(dcmread(BytesIO(content)))
-                if implicit
-                else dataset_bytes(content),
+                _dataset(content, association),
                 AffectedSOPClassUID=MRImageStorage,
                 AffectedSOPInstanceUID=uid,
                 Priority=0,
@@ -41,3 +38,9 @@ def store(peer: Peer, files: Iterable[tuple[str, bytes]]) -> Generator[Answer, N
             yield (answer := Answer(uid, response.status, response.comment))
             if not answer.is_stored:
                 return
+
+
+def _dataset(content: bytes, association: Association) -> bytes | memoryview:
+    if association.is_implicit:
+        return association.encode(dcmread(BytesIO(content)))
+    return dataset_bytes(content)

@@ -87,7 +87,7 @@ def assign(
         removals = [_removal(delivery) for delivery in stale]
     print(f"Patient: {_describe(identity)}")
     for one in scans:
-        print(f"Scan {one.id} is {one.state}" + (f": {one.error}" if one.error else ""))
+        print(printable(f"Scan {one.id} is {one.state}" + (f": {one.error}" if one.error else "")))
     if mates and not exam:
         print(f"The same command with --exam also covers: {', '.join(mate.id for mate in mates)}")
     if removals:
@@ -103,9 +103,8 @@ def _orders(settings: Settings, row: ScanIdentity, accession: str = "") -> list[
             orders += find_orders(dicom_peer(settings, settings.worklist), accession=accession)
         elif settings.worklist:
             own = candidates(settings, header) if header.identity.patient_id else []
-            orders += own or candidates(
-                settings, header.model_copy(update={"identity": Identity()})
-            )
+            nobody = header.model_copy(update={"identity": Identity()})
+            orders += own or candidates(settings, nobody)
     except PeerError as error:
         print(f"warning: the worklist cannot be asked now: {error}", file=sys.stderr)
     newest = {one.identity.study_uid or one.identity: one for one in orders}

@@ -37,7 +37,8 @@ def register(
     if scan.identity:
         return
     fields = "patient_id", "patient_name", "issuer", "accession", "study_uid"
-    identity = replace(identity, **{field: _given(getattr(identity, field)) for field in fields})
+    given: Json = {field: _given(getattr(identity, field)) for field in fields}
+    identity = replace(identity, **given)
     day = identity.study_date or protocol.series_date or scan.received_at.astimezone().date()
     header = Header(identity=identity, scanner=scanner, protocol=protocol, day=day)
     scan.identity = ScanIdentity(
