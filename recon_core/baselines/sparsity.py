@@ -2,27 +2,25 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import ClassVar
 
 import numpy as np
 import sigpy
 import torch
 from torch import Tensor
 
+from recon_core.fourier import PLANE
 from recon_core.methods.base import Reconstructor
 from recon_core.preparation import prepare
 from recon_core.types import Adaptation, ComplexArray, Measurements
 
 Prox = Callable[[float, ComplexArray], ComplexArray]
 ITERATIONS, DUAL_ITERATIONS = 100, 2
-PLANE = (-2, -1)
+# Both methods score best near this λ, on simulated scans of held-out subjects.
+LEAST_WEIGHT, WEIGHT_PER_VARIANCE = 0.0004, 6.0
 MOST_SHIFT = 32
 
 
 class _Sparse(Reconstructor):
-    # λ is the first plus the second times the noise level.
-    weights: ClassVar[tuple[float, float]]
-
     def solve(self, batch: Measurements, adaptation: Adaptation, indices: Sequence[int]) -> Tensor:
         return torch.cat([self._solve(batch[n : n + 1], index) for n, index in enumerate(indices)])
 
@@ -34,7 +32,7 @@ class _Sparse(Reconstructor):
             return (normal - problem.zero_filled).numpy(force=True)
 
         x = problem.zero_filled.numpy(force=True).copy()
-        weight = self.weights[0] + self.weights[1] * problem.noise.item()
+        weight = LEAST_WEIGHT + WEIGHT_PER_VARIANCE * problem.noise.item() ** 2
         prox = self._prox(x.shape, weight, np.random.default_rng([self.options.seed, index]))
         # The maps are orthonormal, so ‖A‖ ≤ 1 and the step may be 1.
         _finish(sigpy.alg.GradientMethod(gradient, x, 1.0, prox, True, max_iter=ITERATIONS))
@@ -48,10 +46,8 @@ class _Sparse(Reconstructor):
 class L1Wavelet(_Sparse):
     """Daubechies-4 wavelets, shifted at random in each iteration so that they leave no blocks."""
 
-    weights = (0.0, 0.2)
-
     def _prox(self, shape: tuple[int, ...], weight: float, rng: np.random.Generator) -> Prox:
-        wavelet = sigpy.linop.Wavelet(shape, PLANE, level=None)
+        wavelet = sigpy.linop.Wavelet(shape, PLANE)
         shrink = sigpy.prox.UnitaryTransform(sigpy.prox.L1Reg(wavelet.oshape, weight), wavelet)
 
         def prox(step: float, x: ComplexArray) -> ComplexArray:
@@ -63,8 +59,6 @@ class L1Wavelet(_Sparse):
 
 class TotalVariation(_Sparse):
     """Isotropic TV. Its proximal step is solved in the dual, going on from the last solution."""
-
-    weights = (0.0, 0.2)
 
     def _prox(self, shape: tuple[int, ...], weight: float, rng: np.random.Generator) -> Prox:
         difference = sigpy.linop.FiniteDifference(shape, PLANE)
