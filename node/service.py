@@ -64,6 +64,8 @@ class Service:
             self.database.moved.clear()
             with suppress(DatabaseError), self.database.read() as session:
                 scan = session.get(Scan, scan_id)
+                if scan and scan.duplicate_of:
+                    scan = session.get(Scan, scan.duplicate_of)
                 if scan and scan.state not in IN_PROGRESS:
                     folder = images_folder(self.settings.data_dir, scan.id, scan.run)
                     return folder if scan.run and folder.exists() else scan.error or scan.state

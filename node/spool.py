@@ -74,7 +74,7 @@ class Entry:
 
     def ending(self) -> Ending | None:
         if fields := self._read("ending.json"):
-            return Ending(**fields | {"state": State(fields["state"])})
+            return Ending(State(fields.pop("state")), **fields)
         return None
 
     def header(self) -> bytes | None:

@@ -1,7 +1,7 @@
 """A scan's record in words, as titled tables for the terminal and for the report."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -155,5 +155,5 @@ def _span(losses: list[float | None]) -> str | None:
     return f"{as_text(known[0])} → {as_text(known[-1])}" if known else None
 
 
-def _facts(title: str, facts: dict[str, object]) -> Section:
+def _facts(title: str, facts: Mapping[str, object]) -> Section:
     return Section(title, [fact for fact in facts.items() if fact[1] not in (None, "")])

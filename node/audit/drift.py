@@ -18,6 +18,7 @@ from node.audit.search import Filter
 from node.audit.tables import Reconstruction, Run, Scan
 
 MOST_PLOTS = 40
+_WHOLE_MARKERS = {"clip_on": False, "in_layout": False}
 
 
 @dataclass(frozen=True)
@@ -84,8 +85,8 @@ def _figure(trend: Trend) -> Figure:
     for axes, (name, measure) in zip(panels, MEASURES.items(), strict=True):
         values = np.array([getattr(point, name) for point in trend.points], float)
         is_odd = np.array([name in point.outliers for point in trend.points])
-        axes.plot(times[~is_odd], values[~is_odd], ".", color="C0", markersize=5)
-        axes.plot(times[is_odd], values[is_odd], "x", color="C3")
+        axes.plot(times[~is_odd], values[~is_odd], ".", color="C0", markersize=5, **_WHOLE_MARKERS)
+        axes.plot(times[is_odd], values[is_odd], "x", color="C3", **_WHOLE_MARKERS)
         axes.set_title(measure.title, loc="left", fontsize=11)
         axes.set_ylim(0, 1.15 * np.nanmax(values, initial=0) or 1)
         if np.isnan(values).all():

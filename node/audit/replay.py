@@ -67,6 +67,8 @@ def replay(
             for name, value in asdict(done.provenance).items()
             if row.provenance.get(name) != value
         ]
+        if opened.noise_source != used["noise_source"]:
+            changed.append(f"noise_source was {used['noise_source']}, is {opened.noise_source}")
         difference = _difference(_stored(settings.data_dir, row), done.images)
         yield Comparison(done.images.name, difference, changed)
     if rows:

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib import import_module
 from importlib.metadata import version
 from typing import Annotated
@@ -10,6 +11,7 @@ from typing import Annotated
 import typer
 
 from node.errors import NodeError
+from node.loading import loading_for_good
 
 # `node.cli.NAME` holds a function NAME, or a Typer group `app`.
 COMMANDS = {
@@ -31,9 +33,11 @@ COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0 when done, 1 with one line that names the cause, or 2 for wrong usage."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    with loading_for_good() if arguments is None else nullcontext():
+        arguments = sys.argv[1:] if arguments is None else arguments
+        app = _app(arguments[0] if arguments else None)
     try:
-        _app(arguments[0] if arguments else None)(arguments, prog_name="biasrecon")
+        app(arguments, prog_name="biasrecon")
     except (NodeError, OSError, ValueError) as error:
         if not _is_expected(error):
             raise

@@ -1,6 +1,7 @@
 """`biasrecon scan`: an operator's actions."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -27,7 +28,8 @@ app.command()(assign)
 @app.command()
 def retry(scan_id: ScanId, config: Config, by: By = None) -> None:
     """Let a held, failed, rejected or cancelled scan go on, under today's settings."""
-    _act(config, scan_id, lambda *context: actions.retry(*context, actor(by)))
+    with _acting_on(config, scan_id) as (session, settings, scan):
+        actions.retry(session, settings, scan, actor(by))
 
 
 @app.command()
@@ -38,7 +40,8 @@ def reprocess(
     by: By = None,
 ) -> None:
     """Reconstruct a scan again, as new series."""
-    _act(config, scan_id, lambda *context: actions.reprocess(*context, actor(by), method))
+    with _acting_on(config, scan_id) as (session, settings, scan):
+        actions.reprocess(session, settings, scan, actor(by), method)
 
 
 @app.command()
@@ -49,7 +52,8 @@ def resend(
     by: By = None,
 ) -> None:
     """Send a scan's stored files again, under the same UIDs."""
-    _act(config, scan_id, lambda *context: gate.resend(*context, actor(by), destination))
+    with _acting_on(config, scan_id) as (session, settings, scan):
+        gate.resend(session, settings, scan, actor(by), destination)
 
 
 @app.command()
@@ -60,14 +64,16 @@ def cancel(
     by: By = None,
 ) -> None:
     """Stop all work on a scan. Its raw data is kept."""
-    _act(config, scan_id, lambda session, _, scan: actions.cancel(session, scan, actor(by), reason))
+    with _acting_on(config, scan_id) as (session, _, scan):
+        actions.cancel(session, scan, actor(by), reason)
 
 
-def _act(config: Path, key: str, action: Callable[[Session, Settings, Scan], object]) -> None:
+@contextmanager
+def _acting_on(config: Path, key: str) -> Iterator[tuple[Session, Settings, Scan]]:
     settings = load_settings(config)
     with Database(settings).write() as session:
         scan = find_scan(session, key)
-        action(session, settings, scan)
+        yield session, settings, scan
     if scan.state == State.HELD:
         raise NodeError(printable(f"scan {scan.id} is still held: {scan.error}"))
     print(f"scan {scan.id} is {scan.state}")

@@ -7,6 +7,7 @@ import threading
 from multiprocessing.connection import Connection
 
 import recon_core
+from node.loading import loading_for_good
 from node.logs import start_logging
 from node.settings.file import Settings
 from node.worker.job import run_job
@@ -27,7 +28,8 @@ def main() -> None:
     try:
         settings: Settings = node.recv()
         try:
-            recon_core.warm_up(settings.reconstruction.options())
+            with loading_for_good():
+                recon_core.warm_up(settings.reconstruction.options())
         except recon_core.InputError as error:
             tell(Postponed(str(error)))
             return

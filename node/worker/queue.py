@@ -71,7 +71,7 @@ def finish(
     scan.has_orientation, scan.fft_sign = done.has_orientation, done.fft_sign
     home = images_folder(settings.data_dir, scan.id, scan.run)
     rows = [_row(series, home.relative_to(settings.data_dir)) for series in done.series]
-    flag_outliers(session, scan, rows)
+    flag_outliers(session, scan, [row for row in rows if row.method == done.settings["method"]])
     run = Run(
         scan=scan,
         number=scan.run,
@@ -133,6 +133,7 @@ def _row(series: SeriesRecord, folder: Path) -> Reconstruction:
         delta_shift=math.hypot(*shifts) / math.sqrt(len(shifts)) if shifts else None,
         gamma=fit["gamma"],
         held_out_error=fit["held_out_error"],
+        outliers=[],
         adaptation=fit,
         timings=series.timings,
         sampling=series.sampling,

@@ -9,9 +9,11 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from adapters.mrd.client import send
 from adapters.scan import Identity
 from node.audit import database
 from node.errors import NodeError
+from tests.adapters.mrd.test_noise import dependent_scan, noise_scan
 from tests.node.running import HOST, Site, events_of, eventually, uids_in, uids_of
 from tests.node.scans import stream_of, tiny_scan
 from tests.peers import Storescp
@@ -73,6 +75,25 @@ def test_a_refused_scan_is_kept_under_its_patient(site):
     with site.inline():
         record = site.deliver(raw, "rejected")
     assert "NaN" in record["error"] and record["patient_id"] == "MRN0000"
+
+
+def test_noise_is_stored_for_a_scan_that_comes_after_a_restart(tmp_path):
+    site = Site(tmp_path)
+    with site.inline():
+        noise = site.deliver(noise_scan(), "stored")
+    with site.inline():
+        record = site.deliver(dependent_scan("ABC"), "held")
+    assert (
+        not noise["series"] and record["runs"][0]["settings"]["noise_source"] == "measurement 007"
+    )
+
+
+def test_a_scanner_can_have_its_images_back_each_time_it_sends(tmp_path):
+    site = Site(tmp_path)
+    site.configure(listener={"port": site.port, "return_images": True})
+    with site.inline():
+        replies = [send(tiny_scan(slices=3), HOST, site.port) for _ in range(2)]
+    assert [len(reply.images) for reply in replies] == [3, 3]
 
 
 def test_a_second_node_in_the_same_folder_refuses_to_start(site):

@@ -12,8 +12,8 @@ from node.audit.search import Filter
 from node.states import State
 
 
-def _option(meaning: str, **more: Any) -> Any:
-    return typer.Option(help=meaning, rich_help_panel="Filters", **more)
+def _option(meaning: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=meaning, rich_help_panel="Filters", **more)
 
 
 def _day(meaning: str) -> Any:
@@ -30,9 +30,13 @@ def _filter(
     until: Annotated[datetime | None, _day("Received on this day or earlier.")] = None,
     scanner: Annotated[str | None, _option("Part of the scanner's name.")] = None,
     protocol: Annotated[str | None, _option("Part of the protocol's name.")] = None,
-    state: Annotated[list[State] | None, _option("May be repeated.")] = None,
+    state: Annotated[
+        list[State] | None, _option(", ".join(State) + ". May be repeated.", metavar="STATE")
+    ] = None,
     model: Annotated[str | None, _option("A method, or a model's name or hash.")] = None,
-    outliers: Annotated[bool, _option("Only scans with a series that stands out.")] = False,
+    outliers: Annotated[
+        bool, _option("Only scans with a series that stands out.", "--outliers")
+    ] = False,
 ) -> Filter:
     if date and (since or until):
         raise typer.BadParameter("give --date, or --since and --until")
