@@ -20,7 +20,7 @@ from recon_core.types import Adaptation, AdaptationStep, Options
 
 STRIP_COLUMNS = 32
 FIT_SHARE, TRIAL_SHARE = 0.15, 0.15
-LEAST_OUTER_SAMPLES = 4
+LEAST_CENTRE, LEAST_OUTER_SAMPLES = 12, 4
 LEAST_UPDATES, MOST_UPDATES = 2, 8
 DELTA_RATE, GAMMA_RATE = 0.02, 0.15
 TAU = 20.0  # the weight of the held-out error against ½ ‖δ − 1‖²
@@ -114,9 +114,9 @@ def fit_adaptation(prior: GuidedPrior, probe: Problem, slices: int, options: Opt
 
 
 def _outside_calibration(mask: Mask) -> Mask:
-    """The samples that may be held out: the maps have seen the calibration block."""
+    """The samples that may be held out. The maps have seen the centre, and the image needs it."""
     outer = mask.copy()
-    samples, lines = full_centre(mask)
+    samples, lines = np.clip(full_centre(mask), np.minimum(LEAST_CENTRE, mask.shape), None)
     outer[centre(mask.shape[0], samples), centre(mask.shape[1], lines)] = False
     return outer
 

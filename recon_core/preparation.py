@@ -73,7 +73,7 @@ def pose(coils: VirtualCoils) -> Problem:
     mask = coils.mask[:, :1] if has_whole_lines(coils.mask) else coils.mask
     sense = Sense(maps, upload(np.fft.ifftshift(mask.T), maps.device))
 
-    scale = _bright_level(images, coils.noise)
+    scale = _bright_level(images, coils.mask, coils.noise)
     data = sense.sample(images) / scale.reshape(-1, 1, 1, 1)
     noise = (coils.noise / scale).clamp(min=LEAST_NOISE)
     return Problem(sense, data, eigenvalues, noise, scale * coils.unit)
@@ -84,7 +84,7 @@ def noise_level(batch: Measurements, device: torch.device) -> float:
     mask = sampling_mask(batch.kspace[0])
     kspace, unit = normalised(batch.kspace, device)
     mixing, noise = _whiten(batch, mask, kspace[:, :, np.flatnonzero(mask.any(1))], unit)
-    return (noise / _bright_level(to_image(mix(mixing, kspace)), noise)).median().item()
+    return (noise / _bright_level(to_image(mix(mixing, kspace)), mask, noise)).median().item()
 
 
 def mix(mixing: Tensor, coils: Tensor) -> Tensor:
@@ -111,8 +111,10 @@ def _whiten(
     return torch.eye(samples.shape[1], dtype=samples.dtype, device=device), noise
 
 
-def _bright_level(coil_images: Tensor, noise: Tensor) -> Tensor:
+def _bright_level(coil_images: Tensor, mask: Mask, noise: Tensor) -> Tensor:
     """The 99th percentile of the image, unless the object is too small or faint to reach it."""
     magnitude = root_sum_of_squares(coil_images).flatten(1)
     brightest = magnitude.topk(max(1, magnitude.shape[1] // 100)).values
+    # Where the centre is undersampled R times, folding dims the image by between √R and R.
+    brightest = brightest * max(crop(mask, *np.minimum(mask.shape, 6)).mean(), 0.1) ** -0.75
     return brightest[:, -1].maximum(brightest[:, 0] / 4).maximum(noise / MOST_NOISE)

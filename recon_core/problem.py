@@ -11,6 +11,8 @@ from recon_core.operators import Sense
 from recon_core.solvers import conjugate_gradient
 
 SECOND_SET_CROP = 0.7
+# Up to this noise level every measured sample is kept as it is, with its natural texture.
+NATURAL_NOISE = 0.012
 
 
 @dataclass(frozen=True)
@@ -75,20 +77,20 @@ class Problem:
         """The final complex image [batch, phase, readout], in the caller's units.
 
         The measured samples are put back in each coil; the magnitude is then the root sum of
-        squares. With `denoise`, only what x fails to explain beyond the noise is put back.
+        squares. With `denoise`, noise beyond that of a good scan is left out.
         """
         coils = self.sense.expand(x)
         residual = self.data - self.sense.sample(coils)
         if denoise:
-            residual = residual * self._signal_share(residual)
+            residual = residual * self._kept_share(residual)
         coils = coils + self.sense.zero_fill(residual)
         phase = (self.sense.maps[:, 0, 0] * x[:, 0]).angle()
         magnitude = root_sum_of_squares(coils) * self.scale[:, None, None]
         return torch.polar(magnitude, phase).mT
 
-    def _signal_share(self, residual: Tensor) -> Tensor:
-        """Wiener's gain for each phase-encode line of each coil."""
+    def _kept_share(self, residual: Tensor) -> Tensor:
+        """Wiener's gain for each line of each coil, with noise up to `NATURAL_NOISE` as signal."""
         energy = power(residual).sum(2, keepdim=True)
         count = self.sense.mask.expand(residual.shape[-2:]).sum(0)
-        noise_energy = 2 * self.noise.reshape(-1, 1, 1, 1) ** 2 * count
-        return (1 - noise_energy / (energy + 1e-30)).clamp(min=0)
+        excess = (self.noise.reshape(-1, 1, 1, 1) ** 2 - NATURAL_NOISE**2).clamp(min=0)
+        return (1 - 2 * excess * count / (energy + 1e-30)).clamp(min=0)

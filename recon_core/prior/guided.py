@@ -1,5 +1,6 @@
 """The score prior after tuning through the sampler, with the schedule that was learned with it."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from recon_core.fourier import power
 from recon_core.prior.denoiser import (
     WIDTHS,
     ScorePrior,
@@ -19,6 +21,7 @@ from recon_core.prior.denoiser import (
 from recon_core.prior.unet import UNet
 
 STEPS, CG_STEPS = 8, 5
+PHASE_BLUR, PHASE_FLOOR = 2.0, 0.02  # in pixels, and as a share of bright tissue
 
 
 class Schedule(NamedTuple):
@@ -84,12 +87,13 @@ class GuidedPrior(nn.Module):
     ) -> Estimate:
         """P2 on x [batch, 2, height, width]. `scan` holds the conditions of `scan_conditions`."""
         gain_in, gain_skip, gain_out = preconditioning(sigma)
-        channels = to_channels(x)
+        phase = _local_phase(x.detach()[:, :1])
+        channels, correction = to_channels(x * phase.conj()), correction * phase.conj()
         inputs = [gain_in * channels, to_channels(correction) / sigma, 2 * eigenvalues - 1]
         conditions = torch.cat([level_condition(sigma.reshape(-1, 1)), scan], 1)
         output, memory = run_network(self.network, torch.cat(inputs, 1), conditions, delta, memory)
         image = to_complex(torch.addcmul(gain_skip * channels, gain_out, output[:, :4]))
-        return Estimate(image, spread(eigenvalues, output[:, 4:]), memory)
+        return Estimate(image * phase, spread(eigenvalues, output[:, 4:]), memory)
 
 
 def scan_conditions(noise: Tensor, mask: Tensor) -> Tensor:
@@ -101,3 +105,16 @@ def scan_conditions(noise: Tensor, mask: Tensor) -> Tensor:
 def spread(eigenvalues: Tensor, learned: Tensor | float = 0.0) -> Tensor:
     """About 1 where a map set holds signal and near 0 elsewhere, as the network corrects it."""
     return functional.softplus(6 * (eigenvalues - 0.9) + learned)
+
+
+def _local_phase(x: Tensor) -> Tensor:
+    """The phase of the blurred image, which the network is spared. Faint pixels are left alone.
+
+    The maps hold only the phase that the calibration lines resolve. Beside air, much is left.
+    """
+    rows, columns = (
+        torch.exp(-2 * (math.pi * PHASE_BLUR * torch.fft.fftfreq(size, device=x.device)) ** 2)
+        for size in x.shape[-2:]
+    )
+    blurred = torch.fft.ifft2(torch.fft.fft2(x) * torch.outer(rows, columns)) + PHASE_FLOOR
+    return blurred * (power(blurred) + 1e-20).rsqrt()

@@ -40,7 +40,7 @@ def gaussian_points(
 
 def random_lines(rng: Rng, lines: int, acceleration: int, calibration: int) -> Mask:
     """Any of the line masks that scanners and studies use, now and then with partial Fourier."""
-    if rng.random() < 0.5:
+    if rng.random() < 0.5 or not calibration:
         shift = int(rng.integers(acceleration)) * (rng.random() < 0.3)
         mask = uniform_lines(lines, acceleration, calibration, shift)
     else:
@@ -51,10 +51,10 @@ def random_lines(rng: Rng, lines: int, acceleration: int, calibration: int) -> M
     return mask
 
 
-def random_points(rng: Rng, shape: tuple[int, int], acceleration: int) -> Mask:
+def random_points(rng: Rng, shape: tuple[int, int], acceleration: int, embedded: bool) -> Mask:
     """A Gaussian draw, a CAIPIRINHA lattice, or lines with an asymmetric echo."""
-    kind, calibration = rng.random(), int(rng.integers(6, 14))
-    if kind < 0.45:
+    kind, calibration = rng.random(), int(rng.integers(6, 14)) * embedded
+    if kind < 0.45 and embedded:
         return gaussian_points(rng, shape, acceleration, calibration, rng.uniform(0.12, 0.3))
     if kind < 0.7:
         lines = random_lines(rng, shape[0], min(acceleration, 4), calibration)

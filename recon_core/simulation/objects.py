@@ -35,10 +35,17 @@ def random_phase(magnitude: Tensor, rng: Rng) -> Tensor:
     if rng.random() < 0.4:  # susceptibility, strongest beside air
         air = 1 - blur(blur((local > 0.1).float(), 11), 11)
         phase += air * smooth_fields(rng, 1, shape, 10)[0] * log_uniform(rng, 0.3, 4)
-    if rng.random() < 0.35:  # chemical shift of the bright tissue
+    if rng.random() < 0.35:  # cavities, whose field can be steep enough to leave the k-space centre
+        for down, across in rng.uniform(-0.7, 0.7, (rng.integers(1, 4), 2)):
+            distance = torch.hypot(rows - down, columns - across) / rng.uniform(0.1, 0.4)
+            phase += rng.normal(0, 6) * (1 + distance**2) ** -1.5
+    if rng.random() < 0.45:  # chemical shift of the bright tissue, or of that under the skin
         level = rng.uniform(0.4, 0.9) + 0.1 * smooth_fields(rng, 1, shape, 4)[0]
-        jump = rng.choice((-1, 1)) * log_uniform(rng, 0.2, math.pi)
-        phase += jump * torch.sigmoid((local - level) / rng.uniform(0.02, 0.1))
+        fat = torch.sigmoid((local - level) / rng.uniform(0.02, 0.1))
+        if rng.random() < 0.4:
+            depth = blur((local > 0.15).float(), 21)
+            fat = torch.sigmoid((0.9 - depth) / 0.03) * (local / 0.4).clamp(max=1)
+        phase += fat * rng.choice((-1, 1)) * min(log_uniform(rng, 0.3, 4), math.pi)
     return phase
 
 
@@ -70,7 +77,7 @@ def _vary_contrast(magnitude: Tensor, rng: Rng) -> Tensor:
     if rng.random() < 0.25:  # tissues change their order of brightness
         wave = torch.sin(magnitude * rng.uniform(3, 8) + rng.uniform(0, 2 * math.pi))
         magnitude = magnitude * (1 + rng.uniform(0.2, 0.5) * wave)
-    return magnitude * (smooth_fields(rng, 1, magnitude.shape, 2)[0] * rng.uniform(0, 0.25)).exp()
+    return magnitude * (smooth_fields(rng, 1, magnitude.shape, 2)[0] * rng.uniform(0, 0.4)).exp()
 
 
 def _reframe(image: Tensor, rng: Rng) -> Tensor:

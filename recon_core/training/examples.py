@@ -21,7 +21,7 @@ from recon_core.types import Measurements
 ACCELERATIONS = (1, 2, 2, 3, 3, 4, 4, 4, 4, 4, 4, 4, 5, 6, 6, 8, 8, 8, 8, 8)
 NOISE_RANGE = (0.002, 0.07)
 STRIP_PIXELS = 9216
-POINT_MASK_SHARE, UNWHITENED_SHARE = 0.12, 0.3
+POINT_MASK_SHARE, SEPARATE_SHARE, UNWHITENED_SHARE = 0.12, 0.22, 0.3
 # Maps cost more than a strip, so each scan gives several, spaced apart in the order of training.
 USES_PER_SCAN, SPACING = 4, 7
 
@@ -56,20 +56,23 @@ class Examples:
         """Some columns of a scan, or a block of it, with a mask and noise of their own."""
         rng = np.random.default_rng([self.seed, 1, number])
         scan = self._scan(number // USES_PER_SCAN + number % USES_PER_SCAN * SPACING)
-        whole, energy = scan.example.problem, power(scan.example.truth[0]).sum(0).cpu()
+        whole, truth = scan.example.problem, scan.example.truth
+        energy = power(truth[0]).sum(0).cpu()
+        # With a separate reference scan, even the centre of k-space is undersampled.
+        embedded = rng.random() > SEPARATE_SHARE or scan.acceleration > min(4, len(truth[0]) / 2)
         if rng.random() < POINT_MASK_SHARE:
             columns, lines = (_window(rng, energy.sum(axis), 96) for axis in (1, 0))
-            mask = random_points(rng, energy[columns, lines].T.shape, scan.acceleration)
+            mask = random_points(rng, energy[columns, lines].T.shape, scan.acceleration, embedded)
         else:
             count = energy.shape[1]
             columns, lines = (
                 _window(rng, energy.sum(1), STRIP_PIXELS // count // 8 * 8),
                 slice(None),
             )
-            mask = random_lines(rng, count, scan.acceleration, scan.calibration)[:, None]
+            mask = random_lines(rng, count, scan.acceleration, scan.calibration * embedded)[:, None]
         maps, eigenvalues, truth = (
             array[..., columns, lines].contiguous()
-            for array in (whole.sense.maps, whole.eigenvalues, scan.example.truth)
+            for array in (whole.sense.maps, whole.eigenvalues, truth)
         )
         sense = Sense(maps, torch.from_numpy(np.fft.ifftshift(mask.T)).to(self.device))
         # Without a noise scan, noise from the body stays stronger in the first virtual coils.

@@ -52,10 +52,11 @@ def test_the_packaged_score_prior_denoises(score, images):
 
 
 def test_the_guided_prior_starts_as_the_score_prior(score, images):
-    x = torch.stack([images[1], images[0]], 1)
+    real = images[1].abs().to(torch.complex64)  # no phase for the guided prior to take out
+    x = torch.stack([real, images[0]], 1)
     guided = GuidedPrior.from_score(score)
     found = guided(x, SIGMA, x, torch.ones(x.shape), torch.ones(1, 2), [], None).image[:, 0]
-    torch.testing.assert_close(found, score(images[1], SIGMA), atol=0.01, rtol=0)
+    torch.testing.assert_close(found, score(real, SIGMA), atol=0.01, rtol=0)
 
 
 def test_packaged_weights_are_small_and_describe_themselves():
