@@ -1,6 +1,7 @@
 """The stage that turns the spool's folders into rows, so that intake never waits for a database."""
 
 import logging
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -25,6 +26,8 @@ from node.stage import Stage, describe_for_log
 from node.states import State
 from node.worker.messages import Described
 
+_RETRY_SECONDS = 2
+
 log = logging.getLogger(__name__)
 
 
@@ -33,6 +36,9 @@ class Registrar(Stage):
 
     Args:
         wake_next: Each is called when a scan has become known or queued.
+
+    Attributes:
+        unreadable: The ids of folders that could not be read. They are tried again and again.
     """
 
     def __init__(
@@ -49,6 +55,8 @@ class Registrar(Stage):
         self._wake_next = wake_next
         self._left_over = set(spool.ids())
         self._changed: list[str] = []
+        self.unreadable: list[str] = []
+        self._retry_at = 0.0
         spool.on_change = self._notice
 
     def _notice(self, scan_id: str) -> None:
@@ -61,6 +69,8 @@ class Registrar(Stage):
                 known = session.scalars(select(Scan.id).where(Scan.state != State.RECEIVING))
                 self._changed[:0] = sorted(self._left_over.difference(known))
             self._left_over.clear()
+        if not self._changed and self.unreadable and time.monotonic() > self._retry_at:
+            self._changed += self.unreadable
         if not self._changed:
             return False
         entry = self._spool[self._changed[0]]
@@ -69,7 +79,12 @@ class Registrar(Stage):
         except DatabaseError:
             raise
         except Exception as error:  # One damaged folder must not keep the others out.
-            log.error("spool/%s cannot be read: %s", entry.id, describe_for_log(error))
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+            if entry.id not in self.unreadable:
+                self.unreadable.append(entry.id)
+                log.error("spool/%s cannot be read: %s", entry.id, describe_for_log(error))
+        else:
+            self.unreadable = [other for other in self.unreadable if other != entry.id]
         del self._changed[0]
         for wake in self._wake_next:
             wake()
@@ -83,7 +98,11 @@ class Registrar(Stage):
             scan = session.get(Scan, entry.id) or self._add(session, entry, arrival)
             if ending and scan.state == State.RECEIVING:
                 _end(session, scan, ending, entry)
-        if scan.scanner_details is None and (header := entry.header()):
+        if (
+            scan.scanner_details is None
+            and scan.state != State.FAILED
+            and (header := entry.header())
+        ):
             with suppress(RefusedError):  # The worker gives the reason.
                 described = Described(*describe_header(header))
                 with self._database.write() as session:

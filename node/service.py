@@ -86,12 +86,13 @@ class Service:
 
         courier = Courier(settings, database)
         self._dispatcher = Dispatcher(settings, database, self._worker, courier.wake)
-        registrar = Registrar(settings, database, self.spool, [self._dispatcher.wake, courier.wake])
+        wake_next = self._dispatcher.wake, courier.wake
+        self._registrar = Registrar(settings, database, self.spool, wake_next)
         retention = Stage("retention", lambda: remove_old_raw(settings, database), period=60)
         self.listener = MrdListener(
             settings.listener, settings.limits, self.spool, self.wait_for_images
         )
-        own = [self._dispatcher, registrar, retention, self.listener]
+        own = [self._dispatcher, self._registrar, retention, self.listener]
         if settings.watch:
             own.append(WatchFolder(settings.watch, settings.limits, self.spool, settings.data_dir))
         self._stages = [*own, *courier.stages]
@@ -117,4 +118,5 @@ class Service:
     def _problems(self) -> list[str]:
         troubles = [(stage.name, stage.trouble) for stage in self._stages]
         troubles.append((self._dispatcher.name, self._dispatcher.postponed))
+        troubles += [(f"spool/{name}", "it cannot be read") for name in self._registrar.unreadable]
         return [f"{name}: {trouble}" for name, trouble in troubles if trouble]

@@ -64,6 +64,7 @@ class Dispatcher(Stage):
         self._wake_courier = wake_courier
         self._attempt: _Attempt | None = None
         self._pause = 1.0
+        self._too_large: set[str] = set()
 
     def run(self) -> None:
         try:
@@ -81,8 +82,11 @@ class Dispatcher(Stage):
         shutil.rmtree(attempt.job.folder, ignore_errors=True)
         self._wake_courier()
         if isinstance(attempt.outcome, Postponed):
+            if attempt.outcome.others_may_pass:
+                self._too_large.add(attempt.job.scan_id)
             self._postpone(attempt.outcome)
         else:
+            self._too_large.discard(attempt.job.scan_id)
             self.postponed, self._pause = None, 1.0
         return True
 
@@ -112,10 +116,10 @@ class Dispatcher(Stage):
 
     def _claim(self) -> Scan | None:
         with self._database.read() as session:
-            if session.scalar(queue.NEXT_SCAN) is None:
+            if session.scalar(queue.WAITING) is None:
                 return None
         with self._database.write() as session:
-            return queue.claim(session)
+            return queue.claim(session, self._too_large)
 
     def _is_wanted(self, attempt: _Attempt) -> bool:
         """False once the node is stopping or an operator has cancelled the scan."""

@@ -46,7 +46,7 @@ def run_job(job: Job, settings: Settings, tell: Tell) -> Outcome:
         return Postponed(str(error))
     except Exception as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            return Postponed("the disk is full")
+            return Postponed("the disk is full", others_may_pass=True)
         log.error("scan %s: %s", job.scan_id, describe_for_log(error))
         message = str(error).partition("\n")[0]
         return Ended(State.FAILED, f"the reconstruction raised {type(error).__name__}: {message}")

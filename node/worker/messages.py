@@ -75,9 +75,10 @@ class Ended:
 
 @dataclass(frozen=True)
 class Postponed:
-    """No scan can be reconstructed just now. The reason holds no patient data."""
+    """The scan must wait, through no fault of its own. The reason holds no patient data."""
 
     reason: str
+    others_may_pass: bool = False
 
 
 @dataclass(frozen=True)

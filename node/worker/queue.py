@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+from collections.abc import Collection
 from dataclasses import asdict
 from datetime import datetime
 from importlib.metadata import version
@@ -30,18 +31,16 @@ _REBUILT = (
     "patient before; `biasrecon scan retry` sends it"
 )
 
-# A scan whose worker died goes behind the others, so that it cannot hold them up.
-NEXT_SCAN = (
-    select(Scan)
-    .where(Scan.state.in_([State.QUEUED, State.RECONSTRUCTING]))
-    .order_by(Scan.worker_deaths, Scan.received_at)
-    .limit(1)
-)
+WAITING = select(Scan).where(Scan.state.in_([State.QUEUED, State.RECONSTRUCTING])).limit(1)
 
 
-def claim(session: Session) -> Scan | None:
-    """Moves the next scan to `reconstructing`. One that is there already was interrupted."""
-    while scan := session.scalar(NEXT_SCAN):
+def claim(session: Session, last: Collection[str]) -> Scan | None:
+    """Moves the oldest scan to `reconstructing`. One that is there already was interrupted.
+
+    The scans in `last`, and those whose worker has died, go behind the others.
+    """
+    in_order = WAITING.order_by(Scan.id.in_(last), Scan.worker_deaths, Scan.received_at)
+    while scan := session.scalar(in_order):
         move(session, scan, State.QUEUED, "the reconstruction was interrupted")
         if not _reject_duplicate(session, scan, Scan.raw_sha256 == scan.raw_sha256):
             move(session, scan, State.RECONSTRUCTING)

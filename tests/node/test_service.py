@@ -171,8 +171,13 @@ def test_rows_are_rebuilt_from_the_spool_and_one_damaged_folder_stops_no_other(
     for path in site.data.glob("audit.*"):
         path.unlink()
     shutil.rmtree(site.data / "outbox")
-    (site.data / "spool" / damaged["id"] / "arrival.json").write_text("{")
+    arrival = site.data / "spool" / damaged["id"] / "arrival.json"
+    intact = arrival.read_text()
+    arrival.write_text("{")
     with site.inline():
         assert "rebuilt" in site.wait(whole["id"], "held")["error"]
         assert site.run("scan", "retry", whole["id"]).status == 0
         assert uids_of(site.wait(whole["id"], "delivered")) == uids_of(whole)
+        eventually(lambda: f"{damaged['id']}: it cannot be read" in site.run("status").out)
+        arrival.write_text(intact)
+        site.wait(damaged["id"], "held")

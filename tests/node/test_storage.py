@@ -1,5 +1,6 @@
 """Low and full disks, retention, backup and the stored formats."""
 
+import errno
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from adapters.dicom.images import ImageSeries
 from adapters.mrd.client import SendError
 from adapters.scan import Identity, Protocol
 from node.retention import remove_old_raw
@@ -28,6 +30,22 @@ def test_a_full_disk_refuses_new_scans_and_loses_no_old_one(tmp_path):
         pytest.skip("this user may not mount a private disk")
     script = [sys.executable, "-m", "tests.node.full_disk", tmp_path, disk]
     subprocess.run([*private, f'{mount} && exec "$@"', disk, *script], cwd=ROOT, check=True)
+
+
+def test_a_scan_that_needs_more_room_than_is_left_lets_smaller_ones_pass(site, monkeypatch):
+    save = ImageSeries.save
+
+    def save_if_small(images, folder):
+        if len(images.pixels) > 2:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return save(images, folder)
+
+    with site.inline():
+        with monkeypatch.context() as patch:
+            patch.setattr(ImageSeries, "save", save_if_small)
+            large = site.send(tiny_scan(0, slices=3))
+            site.deliver(tiny_scan(1))
+        site.wait(large, "delivered")
 
 
 def test_a_low_disk_refuses_new_scans_and_finishes_old_ones(tmp_path, embedded_pacs):
