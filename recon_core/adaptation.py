@@ -62,7 +62,7 @@ def fit_adaptation(prior: GuidedPrior, probe: Problem, slices: int, options: Opt
     outer = _outside_calibration(mask)
     if outer.sum() < LEAST_OUTER_SAMPLES:
         return Adaptation(noise_level, ones, start_gamma)
-    predictor = _Predictor(prior, _strip(probe), noise)
+    predictor = _Predictor(prior, _strip(probe).compressed(), noise)
     trial = _draw(rng, outer, TRIAL_SHARE)
     seen = mask & ~trial
 

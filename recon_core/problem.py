@@ -6,11 +6,12 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from recon_core.coils.compression import column_coils, compression
 from recon_core.fourier import power, root_sum_of_squares
 from recon_core.operators import Sense
 from recon_core.solvers import conjugate_gradient
 
-SECOND_SET_CROP = 0.7
+EIGENVALUE_CROP = 0.7
 # Up to this noise level every measured sample is kept as it is, with its natural texture.
 NATURAL_NOISE = 0.012
 
@@ -31,6 +32,10 @@ class Problem:
     eigenvalues: Tensor
     noise: Tensor
     scale: Tensor
+
+    @property
+    def pixels(self) -> int:
+        return self.data.shape[-2] * self.data.shape[-1]
 
     @cached_property
     def zero_filled(self) -> Tensor:
@@ -67,10 +72,22 @@ class Problem:
             eigenvalues=self.eigenvalues[..., index, :],
         )
 
+    def compressed(self) -> "Problem":
+        """With fewer virtual coils, chosen for each column: few coils see any one column."""
+        keep = column_coils(self.pixels)
+        if not self.sense.has_lines or keep >= self.data.shape[1]:
+            return self
+        maps = self.sense.maps.permute(0, 3, 2, 1, 4).contiguous()  # columns, coils, sets, phase
+        presence = power(self.zero_filled[:, :1]) ** 0.25 * self.eigenvalues**8
+        weighted = maps[..., ::4] * presence.permute(0, 2, 1, 3)[:, :, None, :, ::4]
+        mixing = compression(weighted.flatten(-2), keep)
+        maps = (mixing @ maps.flatten(-2)).unflatten(-1, maps.shape[-2:]).permute(0, 3, 2, 1, 4)
+        data = (mixing @ self.data.transpose(1, 2)).transpose(1, 2)
+        return replace(self, sense=Sense(maps.contiguous(), self.sense.mask), data=data)
+
     def cropped(self) -> "Problem":
-        """With the second map set cut to where it holds signal, as classical methods need it."""
-        keep = self.eigenvalues > SECOND_SET_CROP
-        keep[:, 0] = True
+        """With each map set cut to where it holds signal, as the other methods expect it."""
+        keep = self.eigenvalues > EIGENVALUE_CROP
         return replace(self, sense=Sense(self.sense.maps * keep[:, :, None], self.sense.mask))
 
     def image(self, x: Tensor, denoise: bool = False) -> Tensor:

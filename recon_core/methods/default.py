@@ -6,10 +6,14 @@ import torch
 from torch import Tensor
 
 from recon_core.adaptation import assumed_noise, fit_adaptation
+from recon_core.coils.compression import SMALL_MATRIX
 from recon_core.methods.base import Reconstructor
 from recon_core.preparation import prepare
 from recon_core.sampler import sample
 from recon_core.types import Adaptation, Measurements
+
+# Per data step. Small matrices gain most from more, and can afford them.
+CG_STEPS, SMALL_MATRIX_CG_STEPS = 6, 12
 
 
 class BiasRecon(Reconstructor):
@@ -26,5 +30,7 @@ class BiasRecon(Reconstructor):
         if adaptation.delta_kept:
             delta = torch.tensor(adaptation.delta, device=self.device).reshape(-1, 2)
         noise = assumed_noise(problem, self.options.rpa)
-        x = sample(self.model.module, problem, delta, noise, adaptation.gamma_factor)
+        steps = SMALL_MATRIX_CG_STEPS if problem.pixels <= SMALL_MATRIX else CG_STEPS
+        prior, factor = self.model.module, adaptation.gamma_factor
+        x = sample(prior, problem.compressed(), delta, noise, factor, steps)
         return problem.image(x, denoise=True)

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
 from recon_core.fourier import root_sum_of_squares, to_image
 from recon_core.methods.base import Reconstructor
 from recon_core.preparation import normalised, prepare
 from recon_core.types import Adaptation, Measurements
 
-SENSE_STEPS = 16
+SENSE_STEPS = 20
 
 
 class ZeroFilled(Reconstructor):
@@ -25,10 +26,17 @@ class ZeroFilled(Reconstructor):
 
 
 class RegularisedSense(Reconstructor):
-    """SENSE with ESPIRiT maps, and a Tikhonov weight that follows the noise."""
+    """Soft SENSE with ESPIRiT maps, and a Tikhonov weight that follows the noise.
+
+    Each map set is trusted as far as its eigenvalue says that it holds signal.
+    """
 
     def solve(self, batch: Measurements, adaptation: Adaptation, indices: Sequence[int]) -> Tensor:
-        problem = prepare(batch, self.device).cropped()
-        gamma = 1 / (0.002 + 16 * problem.noise**2)
-        steps = 1 if batch.kspace[0].any(0).all() else SENSE_STEPS
-        return problem.image(problem.fit_data(torch.zeros_like(problem.zero_filled), gamma, steps))
+        problem = prepare(batch, self.device)
+        if batch.kspace[0].any(0).all():
+            return problem.image(problem.zero_filled)
+        first, second = (problem.eigenvalues - 0.9).unbind(1)
+        spread = torch.stack([softplus(6 * first), 0.3 * softplus(20 * second)], 1)
+        gamma = 1 / (0.001 + 16 * problem.noise**2)
+        zero = torch.zeros_like(problem.zero_filled)
+        return problem.image(problem.compressed().fit_data(zero, gamma, SENSE_STEPS, spread))

@@ -1,0 +1,206 @@
+"""BiasRecon through each interface, beside BART and sigpy, on the same data and cores.
+
+python -m benchmarks.speed                       the usual sizes
+python -m benchmarks.speed --sizes 320x32x320    slices × coils × side; this one needs 14 GB
+
+Scans are of a drawn head, accelerated 4×. The peers take each slice by itself, so they are timed on
+the first few and scaled. Each is tried with one process on all cores and with one process per core,
+and its better time counts. All interfaces but the library also make the SENSE series.
+"""
+
+import argparse
+import multiprocessing
+import os
+import resource
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+import recon_core
+from adapters.mrd.compose import compose
+from adapters.mrd.raw import RawScan
+from adapters.scan import Identity
+from benchmarks.bart import bart_version, run_bart
+from node.audit.columns import now
+from recon_core.types import ComplexArray
+from tests.node.running import HOST, Site, eventually
+from tests.peers import Orthanc
+
+SIZES = ("1x8x96", "1x8x256", "16x8x256", "16x16x320")
+CORES = len(os.sched_getaffinity(0))
+DISTINCT_SLICES = 4
+PROGRAM = Path(sys.executable).with_name("biasrecon")
+Measure = tuple[float, float]  # seconds, and peak memory in MB
+
+
+def simulate(slices: int, coils: int, side: int) -> ComplexArray:
+    from recon_core.simulation import head_kspace, masks
+
+    mask = masks.uniform_lines(side, 4, masks.calibration_lines(side, 4))
+    distinct = head_kspace(min(slices, DISTINCT_SLICES), coils, (side, side), 0.01) * mask[:, None]
+    return distinct[np.arange(slices) % len(distinct)]
+
+
+def timed(job: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    job()
+    return time.perf_counter() - started
+
+
+def megabytes(field: str, process: int | str = "self") -> float:
+    status = Path(f"/proc/{process}/status").read_text()
+    return int(status.split(f"{field}:")[1].split()[0]) / 1000
+
+
+def processes(count: int, threads: int) -> ProcessPoolExecutor:
+    os.environ["OMP_NUM_THREADS"] = str(threads)
+    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
+
+
+def bart(kspace: ComplexArray) -> Measure:
+    return run_bart(kspace)[1], resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000
+
+
+def sigpy(kspace: ComplexArray) -> Measure:
+    from sigpy.mri.app import EspiritCalib, L1WaveletRecon
+
+    def run(data: ComplexArray) -> None:
+        maps = EspiritCalib(data, 12, show_pbar=False).run()
+        L1WaveletRecon(data, maps, 0.003, show_pbar=False).run()
+
+    run(simulate(1, 2, 32)[0])  # compiles its kernels
+    return timed(lambda: run(kspace)), megabytes("VmHWM")
+
+
+def peer(run: Callable[[ComplexArray], Measure], kspace: ComplexArray) -> Measure:
+    measures = []
+    for count in {1, min(CORES, len(kspace))}:
+        with processes(count, CORES // count) as pool:
+            seconds, memory = zip(*pool.map(run, kspace[:count]), strict=True)
+        measures.append((median(seconds) * len(kspace) / count, sum(memory)))
+    return min(measures)
+
+
+def library(size: tuple[int, ...], repeats: int) -> Measure:
+    """Its memory is what the call needs beyond the k-space and the image."""
+    kspace = simulate(*size)
+    recon_core.reconstruct(simulate(1, 2, 32))
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = megabytes("VmRSS") + kspace[:, 0].nbytes / 1e6
+    seconds = median(timed(lambda: recon_core.reconstruct(kspace)) for _ in range(repeats))
+    return seconds, megabytes("VmHWM") - before
+
+
+def command(*arguments: object) -> Measure:
+    started = time.perf_counter()
+    process = subprocess.Popen([PROGRAM, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    peak = 0.0
+    while process.poll() is None:
+        if "VmHWM" in Path(f"/proc/{process.pid}/status").read_text():
+            peak = max(peak, megabytes("VmHWM", process.pid))
+        time.sleep(0.01)
+    if process.returncode:
+        sys.exit(f"error: biasrecon {arguments[0]} failed")
+    return time.perf_counter() - started, peak
+
+
+def recon(site: Site, raw: RawScan) -> Measure:
+    with tempfile.TemporaryDirectory(dir=site.config.parent) as folder:
+        return command("recon", raw.save(Path(folder, "scan.h5")), "-o", Path(folder, "out"))
+
+
+def listener(site: Site, raw: RawScan) -> Measure:
+    """From the scanner's close message to the last image in Orthanc."""
+    path = raw.save(site.config.with_name("scan.mrd"))
+    with socket.create_connection((HOST, site.port)) as connection, path.open("rb") as file:
+        connection.sendfile(file, count=path.stat().st_size - 2)
+        time.sleep(0.5)  # A scanner measures more slowly than the node writes.
+        return until_delivered(site, lambda: connection.sendall(file.read()))
+
+
+def watch_folder(site: Site, raw: RawScan) -> Measure:
+    """From the file's arrival to the last image in Orthanc."""
+    path = raw.save(site.config.with_name("scan.h5"))
+    return until_delivered(
+        site, lambda: path.rename(site.settings.watch.path / f"{time.time()}.h5")
+    )
+
+
+def until_delivered(site: Site, start: Callable[[], object]) -> Measure:
+    offset, started = site.log.stat().st_size, now()
+    start()
+    eventually(lambda: b"is delivered" in site.log.read_bytes()[offset:], 3600)
+    series = site.record(max(site.states()))["series"]
+    times: list[datetime] = [each["deliveries"][0]["delivered_at"] for each in series]
+    children = Path(f"/proc/{site.process.pid}/task").glob("*/children")
+    members = [site.process.pid, *(pid for path in children for pid in path.read_text().split())]
+    return (max(times) - started).total_seconds(), sum(megabytes("VmHWM", pid) for pid in members)
+
+
+def measure(
+    site: Site, size: tuple[int, ...], repeats: int, only: list[str]
+) -> Iterator[tuple[str, Measure]]:
+    first = np.broadcast_to(simulate(1, *size[1:]), (*size, size[-1]))
+    for name, run in (("BART", bart), ("sigpy", sigpy)):
+        if name in only:
+            yield name, peer(run, first)
+    with processes(1, CORES) as pool:
+        yield "library", pool.submit(partial(library, size, repeats)).result()
+    for interface in (recon, listener, watch_folder):
+        if interface.__name__ in only:
+            kspace = simulate(*size)
+            scans = (
+                compose(kspace, identity=Identity(str(time.time_ns()), "Bench^Mark"))
+                for _ in range(repeats)
+            )
+            seconds, memory = zip(*(interface(site, scan) for scan in scans), strict=True)
+            yield interface.__name__, (median(seconds), max(memory))
+
+
+def main() -> None:
+    others = ["BART", "sigpy", "recon", "listener", "watch_folder"]
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--sizes", nargs="+", default=SIZES)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", nargs="*", default=others, choices=others, help="and the library")
+    arguments = parser.parse_args()
+    print(f"{CORES} cores, BART {bart_version()}, medians of {arguments.repeats}")
+    print(f"biasrecon --help: {median(command('--help')[0] for _ in range(9)):.2f} s")
+    with tempfile.TemporaryDirectory() as scratch, Orthanc(scratch) as pacs:
+        (exports := Path(scratch, "exports")).mkdir()
+        site = Site(Path(scratch, "site"), pacs, reconstruction=None, watch={"path": exports})
+        started = time.perf_counter()
+        with site.served():
+            eventually(lambda: "worker is ready" in site.log.read_text())
+            print(
+                f"biasrecon serve, until its worker is ready: {time.perf_counter() - started:.1f} s"
+            )
+            print(f"{'size':12}{'':14}{'seconds':>8}{'of BART':>9}{'of sigpy':>9}{'MB':>7}")
+            for size in arguments.sizes:
+                times: dict[str, float] = {}
+                shape = tuple(map(int, size.split("x")))
+                for name, (seconds, memory) in measure(
+                    site, shape, arguments.repeats, arguments.only
+                ):
+                    times[name] = seconds
+                    ratios = "".join(
+                        f"{seconds / times[other]:9.3f}" if other in times else " " * 9
+                        for other in others[:2]
+                    )
+                    print(f"{size:12}{name:14}{seconds:8.2f}{ratios}{memory:7.0f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
