@@ -47,7 +47,7 @@ def evaluate(
         typer.Option(help="Noise to add, as a share of bright tissue; may be repeated."),
     ] = None,
     brief: Annotated[
-        list[Name] | None, typer.Option(help="Run this method at the first mask and noise only.")
+        list[Name] | None, typer.Option(help="Run this method once a slice, at the first mask.")
     ] = None,
     ablation: Annotated[bool, typer.Option(help="Also run without FPC and RPA.")] = True,
     model: Annotated[

@@ -49,7 +49,7 @@ class Design:
     """Every mask at the first noise level, and every noise level at the first mask.
 
     Attributes:
-        brief: Methods that get the first mask and noise level only.
+        brief: Methods that run once per slice, at the first mask and noise level.
         ablate: Whether the adaptive methods also run without FPC and RPA, at the first mask.
         models: Each file serves the methods that take its kind.
         redo: Methods whose cached results are ignored.
@@ -66,6 +66,10 @@ class Design:
     seed: int = 0
     device: str | None = None
 
+    @property
+    def ablated(self) -> list[MethodName]:
+        return [m for m in ADAPTIVE if self.ablate and m in self.methods and m not in self.brief]
+
     def trials(self) -> list[Trial]:
         for mask in self.masks:
             parse_mask(mask)
@@ -76,7 +80,7 @@ class Design:
         trials = []
         for (mask, noise), method in product(scans, self.methods):
             if method not in self.brief or (mask, noise) == scans[0]:
-                ablates = self.ablate and method in ADAPTIVE and mask == self.masks[0]
+                ablates = method in self.ablated and mask == self.masks[0]
                 switches = product([True, False] if ablates else [True], repeat=2)
                 trials += [Trial(method, mask, noise, *switch) for switch in switches]
         return list(dict.fromkeys(trials))

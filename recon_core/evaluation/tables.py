@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from recon_core.evaluation.study import ADAPTIVE, Row, Study
+from recon_core.evaluation.study import Row, Study
 
 SWITCHES = {
     (False, False): "neither",
@@ -57,10 +57,9 @@ def tables(study: Study) -> Iterator[Table]:
         yield _by("Methods by mask", at_noise, lambda row: row.trial.mask)
     if len(design.noises) > 1:
         yield _by(f"Methods by added noise, at {mask}", at_mask, lambda r: r.trial.noise, True)
-    for method in ADAPTIVE:
-        if design.ablate and method in design.methods:
-            rows = [r for r in study.rows if (r.trial.method, r.trial.mask) == (method, mask)]
-            yield ablation(f"FPC and RPA in {method}, at {mask}", rows)
+    for method in design.ablated:
+        rows = [row for row in study.rows if (row.trial.method, row.trial.mask) == (method, mask)]
+        yield ablation(f"FPC and RPA in {method}, at {mask}", rows)
 
 
 def ablation(title: str, rows: Sequence[Row]) -> Table:
