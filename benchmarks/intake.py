@@ -5,7 +5,7 @@ python -m benchmarks.intake --large    `recon` of 256 × 256 × 176 with 32 coil
 """
 
 import argparse
-import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -104,13 +104,12 @@ def memory(folder: Path, options: list[str]) -> None:
     path = Block(256, 176, 1, 32).save(folder / "scan.h5")
     started = time.perf_counter()
     program = Path(sys.executable).with_name("biasrecon")
-    process = subprocess.Popen([program, "recon", path, "-o", folder / "out", *options])
-    _, status, usage = os.wait4(process.pid, 0)
+    subprocess.run([program, "recon", path, "-o", folder / "out", *options], check=True)
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     seconds = time.perf_counter() - started
     print(f"{path.stat().st_size / 1e9:.1f} GB file: {seconds:.0f} s, ", end="")
     print(f"{usage.ru_utime + usage.ru_stime:.0f} processor seconds, ", end="")
     print(f"peak memory {usage.ru_maxrss * 1024 / 1e9:.2f} GB")
-    sys.exit(os.waitstatus_to_exitcode(status))
 
 
 if __name__ == "__main__":

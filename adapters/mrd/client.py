@@ -6,13 +6,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from io import BytesIO
-from pathlib import Path
 from typing import IO
 
 import ismrmrd
 
 from adapters.mrd import wire
-from adapters.mrd.files import open_file
 from adapters.mrd.limits import Limits
 from adapters.mrd.raw import RawScan
 from adapters.mrd.wire import Kind
@@ -36,21 +34,14 @@ class Reply:
 
 
 def send(
-    scan: RawScan | Path,
+    scan: RawScan,
     host: str,
     port: int,
     progress: Callable[[int], None] | None = None,
     tls: ssl.SSLContext | None = None,
     timeout: float = 900,
 ) -> Reply:
-    """Returns once the server has acknowledged the scan. `progress` gets counts of readouts.
-
-    Each measurement of a file goes on its own connection, and the last one's reply is returned.
-    """
-    if isinstance(scan, Path):
-        return [send(raw, host, port, progress, tls, timeout) for raw in open_file(scan, Limits())][
-            -1
-        ]
+    """Returns once the server has acknowledged the scan. `progress` gets counts of readouts."""
     try:
         connection = socket.create_connection((host, port), timeout)
         if tls:

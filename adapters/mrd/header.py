@@ -78,7 +78,7 @@ def _naming(root: Values, tag: str) -> str:
     text, *others = set(root.texts(f"subjectInformation/{tag}")) or {""}
     if others:
         raise RefusedError(f"the header gives more than one {tag}")
-    if re.fullmatch("[xX]{4,}", text):
+    if re.fullmatch("[xX]{3,}", text):
         root.notes.append(f"the header's {tag} is masked and was left empty")
         return ""
     return text

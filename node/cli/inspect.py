@@ -6,7 +6,8 @@ from contextlib import suppress
 from adapters.dicom.text import check_identity
 from adapters.scan import Identity, Protocol, RefusedError, Scan, Scanner
 from node.cli.opening import opened_scan, settings_of
-from node.cli.raw_input import Group, NoiseFile, OptionalConfig, RawFile, printable
+from node.cli.raw_input import Group, NoiseFile, OptionalConfig, RawFile
+from node.cli.terminal import printable
 from node.intake.scanners import orientation_hold
 from node.pipeline import describe_file
 from node.settings.file import Settings

@@ -26,8 +26,3 @@ OptionalConfig = Annotated[
 def progress_bar() -> Progress:
     console = Console(stderr=True)
     return Progress(console=console, transient=True, disable=not console.is_terminal)
-
-
-def printable(text: str) -> str:
-    """A header's text, without anything that a terminal would obey."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)

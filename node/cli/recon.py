@@ -15,7 +15,8 @@ from adapters.dicom.text import check_identity
 from adapters.durable import file_sha256
 from adapters.scan import Scan
 from node.cli.opening import opened_scan, settings_of
-from node.cli.raw_input import Group, NoiseFile, OptionalConfig, RawFile, printable, progress_bar
+from node.cli.raw_input import Group, NoiseFile, OptionalConfig, RawFile, progress_bar
+from node.cli.terminal import printable
 from node.intake.scanners import orientation_hold
 from node.pipeline import methods_of, reconstruct_scan
 from recon_core.types import Method, Options
@@ -38,9 +39,7 @@ def recon(
 ) -> None:
     """Reconstruct a raw file into DICOM files. Nothing is sent, and nothing is overwritten."""
     settings = settings_of(config)
-    options = settings.reconstruction.options()
-    if method not in (None, options.method):
-        options = replace(options, method=method, model=None)
+    options = settings.reconstruction.options(method)
     options = replace(
         options,
         fpc=fpc and options.fpc,

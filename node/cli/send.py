@@ -10,7 +10,8 @@ import typer
 from adapters.mrd import client
 from adapters.mrd.files import open_file
 from adapters.mrd.limits import Limits
-from node.cli.raw_input import Group, RawFile, printable, progress_bar
+from node.cli.raw_input import Group, RawFile, progress_bar
+from node.cli.terminal import printable
 from node.errors import NodeError
 
 

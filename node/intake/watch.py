@@ -8,7 +8,6 @@ import os
 import stat
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -23,7 +22,7 @@ _PERIOD_S = 0.5
 _RETRY_S = 5
 # Copies under way, and what file managers leave behind.
 _IGNORED = (".*", "~*", "*~", "*.tmp", "*.part", "*.partial", "*.filepart", "*.crdownload")
-_LITTER = ("thumbs.db", "desktop.ini")
+_LITTER = ("thumbs.db", "desktop.ini", "lost+found", "[#$]recycle*", "system volume information")
 
 
 class WatchFolder(Stage):
@@ -41,7 +40,8 @@ class WatchFolder(Stage):
     def _look(self) -> None:
         """One file's trouble is reported, and delays no other file."""
         now = time.monotonic()
-        present = set(self._files(self._settings.path))
+        unlisted: list[OSError] = []
+        present = set(self._files(self._settings.path, unlisted))
         self._done &= present
         self._unchanged_since = {s: self._unchanged_since.get(s, now) for s in present - self._done}
         self._failed = {s: failure for s, failure in self._failed.items() if s in present}
@@ -61,21 +61,25 @@ class WatchFolder(Stage):
             except OSError as error:
                 if Path(stamp.path).exists():
                     self._failed[stamp] = (now + _RETRY_S, error)
-        for _, failure in self._failed.values():
+        for failure in (*unlisted, *(error for _, error in self._failed.values())):
             raise failure.with_traceback(None)
 
-    def _files(self, folder: Path | str) -> Iterator[Stamp]:
+    def _files(self, folder: Path | str, unlisted: list[OSError]) -> Iterator[Stamp]:
         """Links are not followed: one could point at any file of the node."""
         with os.scandir(folder) as entries:
             for entry in entries:
                 if any(fnmatchcase(entry.name.lower(), pattern) for pattern in self._ignored):
                     continue
-                with suppress(FileNotFoundError, PermissionError):
+                try:
                     status = entry.stat(follow_symlinks=False)
                     if stat.S_ISREG(status.st_mode):
                         yield Stamp.of(entry.path, status)
                     elif stat.S_ISDIR(status.st_mode) and Path(entry).resolve() != self._data_dir:
-                        yield from self._files(entry.path)
+                        yield from self._files(entry.path, unlisted)
+                except FileNotFoundError:
+                    continue
+                except OSError as error:
+                    unlisted.append(error)
 
     def _is_ready(self, stamp: Stamp, unchanged_s: float) -> bool:
         """A file that stays unfinished is taken in the end, so that it shows in the audit."""

@@ -38,7 +38,7 @@ def test_inspect_follows_the_configuration_and_prints_no_control_codes(tmp_path)
     raw = small_scan(identity=Identity("007", "[b]A\x9b2J"), scanner=Scanner("Acme", serial="9"))
     status, out, _ = biasrecon("inspect", raw.save(tmp_path / "a.dat"))
     assert status == 0
-    for text in ('"007"', "[b]A 2J", "2 × 32 rows", "reconstructed and held", "unverified"):
+    for text in ('"007"', r"[b]A\x9b2J", "2 × 32 rows", "reconstructed and held", "unverified"):
         assert text in out
     copy = "import shutil, sys; shutil.copy(*sys.argv[1:])"
     (tmp_path / "node.toml").write_text(f"""

@@ -6,7 +6,6 @@ import pydicom
 import pytest
 from scipy import ndimage
 
-from adapters.mrd.client import send
 from adapters.scan import RefusedError
 from node.pipeline import open_scan, reconstruct_scan
 from recon_core.types import Options
@@ -39,7 +38,7 @@ CAUSES = {
 
 def streamed(path, spool):
     with listening(spool) as listener:
-        send(path, "127.0.0.1", listener.port)
+        assert biasrecon("send", path, "--port", listener.port)[0] == 0
     return ended(spool)[0].raw
 
 

@@ -122,6 +122,20 @@ def test_a_share_that_goes_away_and_a_low_disk_only_delay(folder, spool):
         wait_for(lambda: not (folder / "scan").exists())
 
 
+def test_a_folder_that_cannot_be_listed_is_reported_and_delays_no_other(folder, spool, monkeypatch):
+    def scandir(path, listing=os.scandir):
+        if str(path).endswith("closed"):  # Permissions would not stop root.
+            raise PermissionError(13, "Permission denied")
+        return listing(path)
+
+    (folder / "closed").mkdir()
+    (folder / "scan").write_bytes(STREAM)
+    monkeypatch.setattr(os, "scandir", scandir)
+    with watching(folder, spool) as watch:
+        assert ended(spool)[0].raw.read_bytes() == STREAM
+        wait_for(lambda: watch.trouble == "Permission denied")
+
+
 def test_a_file_past_the_size_limit_is_reported_and_not_deleted(folder, spool):
     (folder / "scan").write_bytes(STREAM)
     with watching(folder, spool, Limits(scan_gb=1e-6), delete=True):
