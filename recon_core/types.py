@@ -54,6 +54,15 @@ class Measurements:
 
 
 @dataclass(frozen=True)
+class Slice:
+    """One 2D image to train on, magnitude or complex, in any units."""
+
+    image: NDArray[np.generic]
+    subject: str
+    anatomy: str = ""
+
+
+@dataclass(frozen=True)
 class Options:
     """How to reconstruct.
 

@@ -8,7 +8,7 @@ from recon_core.evaluation.cases import Case
 from recon_core.prior.adm import AdmPrior
 from recon_core.simulation.objects import random_shapes
 from recon_core.simulation.phantom import head_kspace
-from recon_core.training.corpus import Slice
+from recon_core.types import Slice
 
 
 def head_case(shape=(48, 40), coils=4, seed=0, domain="head"):

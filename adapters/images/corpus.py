@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adapters.scan import RefusedError
-from recon_core.training.corpus import Slice
+from recon_core.types import Slice
 
 MANIFEST = "manifest.csv"
 COLUMNS = ("file", "subject", "anatomy")

@@ -9,7 +9,7 @@ from pydicom.errors import InvalidDicomError
 from pydicom.pixels import apply_modality_lut
 
 from adapters.scan import RefusedError
-from recon_core.training.corpus import Slice
+from recon_core.types import Slice
 
 # Values of Image Type that mark something other than a measured magnitude. A prior that learned
 # from AI reconstructions would learn their errors.

@@ -15,7 +15,7 @@ from adapters.images.kspace import holds_kspace, read_full_series
 from node.cli.research import read_files
 from node.errors import NodeError
 from recon_core import reconstruct
-from recon_core.training.corpus import Slice
+from recon_core.types import Slice
 
 LEAST_SIDE = 64
 

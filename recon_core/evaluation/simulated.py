@@ -12,8 +12,8 @@ from recon_core.fourier import crop, root_sum_of_squares, to_image, to_kspace
 from recon_core.simulation.coil_arrays import random_coils
 from recon_core.simulation.fields import bright_level, complex_normal
 from recon_core.simulation.objects import random_phase
-from recon_core.training.corpus import Slice, split_by_subject
-from recon_core.types import ComplexArray
+from recon_core.training.corpus import as_tensor, split_by_subject
+from recon_core.types import ComplexArray, Slice
 
 COILS = 8
 
@@ -35,7 +35,7 @@ class Scanner:
     def of(cls, item: Slice, side: int, noise: float, seed: int) -> "Scanner":
         """For the slice at a resolution of at most `side` pixels."""
         rng = np.random.default_rng(seed)
-        image = item.tensor().abs()
+        image = as_tensor(item).abs()
         shape = [round(size * min(1, side / max(image.shape)) / 8) * 8 for size in image.shape]
         magnitude = to_image(crop(to_kspace(image), *map(min, shape, image.shape))).abs()
         magnitude = magnitude / bright_level(magnitude)

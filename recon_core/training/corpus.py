@@ -2,32 +2,22 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from recon_core.simulation.fields import Rng
 from recon_core.simulation.objects import random_object, random_shapes
-from recon_core.types import InputError
+from recon_core.types import InputError, Slice
 
 VALIDATION_SHARE = 0.1
 PHANTOM_SHARE = 0.03
 
 
-@dataclass(frozen=True)
-class Slice:
-    """One 2D image, magnitude or complex, in any units."""
-
-    image: NDArray[np.generic]
-    subject: str
-    anatomy: str = ""
-
-    def tensor(self) -> Tensor:
-        dtype = np.complex64 if np.iscomplexobj(self.image) else np.float32
-        return torch.from_numpy(self.image.astype(dtype))
+def as_tensor(item: Slice) -> Tensor:
+    dtype = np.complex64 if np.iscomplexobj(item.image) else np.float32
+    return torch.from_numpy(item.image.astype(dtype))
 
 
 class Corpus:
@@ -46,7 +36,7 @@ class Corpus:
         """A complex object that was made from a random slice or, rarely, a test phantom."""
         if rng.random() < PHANTOM_SHARE:
             return random_object(random_shapes(rng), rng)
-        return random_object(self.slices[rng.choice(len(self.slices), p=self.odds)].tensor(), rng)
+        return random_object(as_tensor(self.slices[rng.choice(len(self.slices), p=self.odds)]), rng)
 
 
 def split_by_subject(slices: Sequence[Slice]) -> tuple[list[Slice], list[Slice]]:

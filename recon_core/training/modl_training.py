@@ -7,8 +7,9 @@ from torch import Tensor, nn
 
 from recon_core.baselines.modl import UNROLLS
 from recon_core.fourier import power
-from recon_core.training.corpus import Corpus, Slice, split_by_subject
+from recon_core.training.corpus import Corpus, split_by_subject
 from recon_core.training.examples import Example, Examples
+from recon_core.types import Slice
 
 SINGLE_UNROLL_SAMPLES = 1000
 ERROR_FLOOR = 1e-5

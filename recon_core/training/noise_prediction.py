@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from recon_core.fourier import power
 from recon_core.prior.diffusion import TIME_STEPS, noise_levels
 from recon_core.simulation.fields import Rng, bright_level, complex_normal
-from recon_core.training.corpus import Corpus, Slice, split_by_subject
+from recon_core.training.corpus import Corpus, split_by_subject
+from recon_core.types import Slice
 
 VALIDATION_IMAGES, VALIDATION_SIGMA = 8, 0.05
 

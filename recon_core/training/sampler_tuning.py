@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from recon_core.fourier import power
 from recon_core.prior.guided import GuidedPrior
 from recon_core.sampler import sample
-from recon_core.training.corpus import Corpus, Slice, split_by_subject
+from recon_core.training.corpus import Corpus, split_by_subject
 from recon_core.training.examples import NOISE_RANGE, Example, Examples
+from recon_core.types import Slice
 
 # Radiologists read magnitudes, but adaptation needs the phase to be right too.
 COMPLEX_WEIGHT = 0.15

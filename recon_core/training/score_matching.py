@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from recon_core.fourier import crop, power, to_image, to_kspace
 from recon_core.prior.denoiser import preconditioning
 from recon_core.simulation.fields import Rng, bright_level, complex_normal, log_uniform
-from recon_core.training.corpus import Corpus, Slice, split_by_subject
+from recon_core.training.corpus import Corpus, split_by_subject
+from recon_core.types import Slice
 
 PATCH = 64
 OBJECTS, PATCHES_PER_OBJECT = 3, 4

@@ -7,10 +7,11 @@ from recon_core.prior.denoiser import ScorePrior
 from recon_core.prior.guided import GuidedPrior
 from recon_core.simulation.objects import random_shapes
 from recon_core.training import loop, sampler_tuning
-from recon_core.training.corpus import Slice, split_by_subject
+from recon_core.training.corpus import split_by_subject
 from recon_core.training.loop import Plan, train
 from recon_core.training.sampler_tuning import SamplerTuning
 from recon_core.training.score_matching import ScoreMatching
+from recon_core.types import Slice
 from tests.recon_core.scans import scan
 
 WIDTHS = (8, 8)
