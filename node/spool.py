@@ -126,7 +126,8 @@ class Spool:
         """Whether these very bytes have come in whole before."""
         if not self._read_all:
             for scan_id in self.ids():
-                self.remember(self[scan_id].ending())
+                with suppress(Exception):  # The registrar reports a damaged folder.
+                    self.remember(self[scan_id].ending())
             self._read_all = True
         return sha256 in self._whole
 

@@ -16,6 +16,7 @@ from node.loading import loading_for_good
 # `node.cli.NAME` holds a function NAME, or a Typer group `app`.
 COMMANDS = {
     "demo": "Stream a simulated scan through a node into an embedded PACS.",
+    "init": "Write a configuration file to start from.",
     "serve": "Run the node.",
     "send": "Stream an MRD file to a node, as a scanner does.",
     "recon": "Reconstruct a raw file into DICOM files.",
@@ -35,7 +36,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0 when done, 1 with one line that names the cause, or 2 for wrong usage."""
     with loading_for_good() if arguments is None else nullcontext():
         arguments = sys.argv[1:] if arguments is None else arguments
-        app = _app(arguments[0] if arguments else None)
+        completing = os.environ.get("COMP_WORDS", os.environ.get("_TYPER_COMPLETE_ARGS", ""))
+        words = arguments or completing.split()[1:]
+        app = _app(words[0] if words else None)
     try:
         app(arguments, prog_name="biasrecon")
     except (NodeError, OSError, ValueError) as error:
@@ -47,7 +50,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _app(wanted: str | None) -> typer.Typer:
     app = typer.Typer(
-        add_completion=False,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},

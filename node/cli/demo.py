@@ -14,7 +14,7 @@ from node.audit.database import Database
 from node.audit.report import report
 from node.audit.tables import Scan
 from node.cli.text import print_sections, print_table
-from node.demo.run import CONFIG_FILE, PICTURE_FILE, run_demo
+from node.demo.run import CONFIG_FILE, PICTURE_FILE, RAW_FILE, run_demo
 from node.settings.file import load_settings
 
 
@@ -43,6 +43,7 @@ def demo(
     results = {
         "Before and after": folder / PICTURE_FILE,
         "Report": folder / "report.html",
+        "Raw data": folder / RAW_FILE,
         "DICOM in the PACS": folder / "pacs",
         "Every event": f"biasrecon audit show {scan_id} --config {config}",
     }

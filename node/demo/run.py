@@ -19,7 +19,7 @@ from node.settings.file import load_settings
 from node.states import IN_PROGRESS, State
 
 ACCELERATION = 4
-CONFIG_FILE, PICTURE_FILE = "biasrecon.toml", "before-after.png"
+CONFIG_FILE, PICTURE_FILE, RAW_FILE = "biasrecon.toml", "before-after.png", "scan.h5"
 _PATIENCE_SECONDS = 600
 _CONFIG = """\
 data_dir = "node"
@@ -63,6 +63,7 @@ def run_demo(folder: Path, tell: Callable[[str], None]) -> tuple[str, list[Score
                 scanner=Scanner(station="SIMULATOR"),
                 protocol=Protocol(name=f"head_r{ACCELERATION}"),
             )
+            raw.save(folder / RAW_FILE)
             send(raw, settings.listener.host, node.listener.port)
             tell(
                 f"Streamed a simulated head: {slices} slices of {lines} × {samples}, "

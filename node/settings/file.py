@@ -47,8 +47,8 @@ class Settings(BaseSettings):
 
     @property
     def scratch_dir(self) -> Path:
-        """Work in progress. The node empties it when it starts."""
-        return self.data_dir / "tmp"
+        """Work in progress. The node empties it at each start, so its name is no one else's."""
+        return self.data_dir / "biasrecon-scratch"
 
     def for_audit(self) -> dict[str, Any]:
         """What differs from the defaults. The database's address may hold a password."""

@@ -96,6 +96,13 @@ def test_a_scanner_can_have_its_images_back_each_time_it_sends(tmp_path):
     assert [len(reply.images) for reply in replies] == [3, 3]
 
 
+def test_a_node_leaves_alone_what_else_is_in_its_folder(tmp_path):
+    (tmp_path / "tmp").mkdir()
+    (tmp_path / "tmp" / "thesis").touch()
+    with Site(tmp_path, data_dir=".").inline():
+        assert (tmp_path / "tmp" / "thesis").exists()
+
+
 def test_a_second_node_in_the_same_folder_refuses_to_start(site):
     with site.inline():
         with pytest.raises(NodeError, match="already running"), site.inline():

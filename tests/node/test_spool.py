@@ -53,3 +53,13 @@ def test_a_newer_format_is_not_guessed_at(tmp_path):
     file.write_text(json.dumps(json.loads(file.read_text()) | {"format": 2}))
     with pytest.raises(NodeError, match="format 2"):
         spool[upload.id].ending()
+
+
+def test_a_damaged_receipt_hides_no_other(tmp_path):
+    for content in (b"other", b"abcdef"):
+        with Spool(tmp_path).begin(SOURCE) as upload:
+            upload.write(content)
+            upload.commit()
+        if content == b"other":
+            (Spool(tmp_path)[upload.id].folder / "ending.json").write_text("{")
+    assert Spool(tmp_path).knows(SHA256)

@@ -13,6 +13,7 @@ def test_the_demo_goes_from_k_space_to_a_pacs_and_a_picture(tmp_path):
     assert psnr["BiasRecon"] > psnr["SENSE"] > psnr["Zero-filled"]
     assert "committed" in output.out and "γ (gamma)" in output.out
     assert (folder / "before-after.png").read_bytes().startswith(b"\x89PNG")
+    assert biasrecon("inspect", folder / "scan.h5").status == 0
     files = [pydicom.dcmread(path) for path in folder.glob("pacs/*/*.dcm")]
     assert len({file.SeriesInstanceUID for file in files}) == 2
     assert biasrecon("audit", "verify", "--config", folder / "biasrecon.toml").status == 0
