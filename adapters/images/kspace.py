@@ -12,8 +12,6 @@ from adapters.mrd.files import kind_of, open_file
 from adapters.mrd.limits import Limits
 from adapters.mrd.reader import read_scan
 from adapters.scan import RefusedError
-from recon_core.batching import check_shapes
-from recon_core.sampling import sampling_mask
 from recon_core.types import ComplexArray, Measurements
 
 LEAST_FILLED = 0.7  # An elliptical shutter leaves 0.79 of the rectangle.
@@ -36,7 +34,6 @@ def holds_kspace(path: Path) -> bool:
 def read_full_series(path: Path) -> Iterator[FullSeries]:
     """The file's series. Refuses one that is accelerated."""
     for series in _npz(path) if path.suffix.lower() == ".npz" else _raw(path):
-        check_shapes(series.measurements)
         kspace = series.measurements.kspace
         if not all(_is_full(kspace[index]) for index in range(len(kspace))):
             raise RefusedError("not fully sampled, so its true image is unknown")
@@ -45,7 +42,7 @@ def read_full_series(path: Path) -> Iterator[FullSeries]:
 
 def _npz(path: Path) -> Iterator[FullSeries]:
     kspace = read_array(path, "kspace")
-    if kspace.ndim not in (3, 4) or not np.iscomplexobj(kspace):
+    if kspace.ndim not in (3, 4) or not kspace.size or not np.iscomplexobj(kspace):
         raise RefusedError(
             "kspace must be complex [coils, phase, readout] or [slices, coils, phase, readout], "
             f"not {kspace.dtype} {list(kspace.shape)}"
@@ -72,7 +69,7 @@ def _fastmri_patient(path: Path) -> str:
 
 def _is_full(kspace: ComplexArray) -> bool:
     """Whether the samples form one solid patch. Zeros around it are padding."""
-    mask = sampling_mask(kspace)
+    mask = np.any(kspace != 0, axis=0)
     rows, columns = np.nonzero(mask)
     if not len(rows):
         return True

@@ -27,7 +27,9 @@ class Trajectory:
         self._levels = noise_levels()[:: TIME_STEPS // STEPS].flip(0).tolist()
         self._generators = [np.random.default_rng([seed, index]) for index in indices]
         self.support = power(problem.sense.maps).sum(2) > 0
-        self._in_use = self.support.any((2, 3)).nonzero(as_tuple=True)
+        in_use = self.support.any((2, 3))
+        in_use[:, 0] = True  # A network cannot take an empty batch.
+        self._in_use = in_use.nonzero(as_tuple=True)
         self.x = (1 + self.sigma**2) ** 0.5 * self._noise()
 
     @property

@@ -45,7 +45,7 @@ class ParameterAdaptation:
             fitted = trajectory.fit(denoised, gamma)
             distance = power(trajectory.problem.zero_filled - fitted).sum((1, 2, 3))
             response = (mu.conj() * (trajectory.fit(nudged, gamma) - fitted)).real.sum((1, 2, 3))
-            count = 2 * trajectory.support.sum((1, 2, 3))
+            count = 2 * trajectory.support.sum((1, 2, 3)).clamp(min=1)
             loss = (distance * response / (count * epsilon)).mean()
             self._optimiser.zero_grad()
             loss.backward()

@@ -13,20 +13,19 @@ from recon_core.prior.adm import AdmPrior
 from recon_core.prior.denoiser import WIDTHS, ScorePrior
 from recon_core.prior.files import Model, load_model
 from recon_core.prior.guided import GuidedPrior
-from recon_core.training.corpus import Slice
 from recon_core.training.loop import Plan, Task
 from recon_core.training.modl_training import MoDLTraining
 from recon_core.training.noise_prediction import NoisePrediction
 from recon_core.training.sampler_tuning import SamplerTuning
 from recon_core.training.score_matching import ScoreMatching
-from recon_core.types import InputError
+from recon_core.types import InputError, Slice
 
 LARGE_WIDTHS = (128, 256, 384, 512)
 # The kinds of model file that each stage can go on from.
 STARTS = {"score": ("score", "adm"), "sampler": ("sampler", "score"), "modl": ("modl",)}
 PLANS: dict[type, Plan] = {
     ScoreMatching: Plan(5000, 2e-3),
-    SamplerTuning: Plan(7000, 1.2e-3, 2),
+    SamplerTuning: Plan(6400, 1.2e-3, 2),
     MoDLTraining: Plan(1600, 2e-3),
     NoisePrediction: Plan(1_000_000, 1e-4, 4),
 }
