@@ -1,16 +1,17 @@
 """`biasrecon scan assign`: names or corrects the patient of a scan."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-from adapters.dicom.text import check_identity
+from adapters.dicom.text import SHORT, check_identity
 from adapters.pacs.peer import PeerError
-from adapters.pacs.worklist import Order, find_orders
+from adapters.pacs.worklist import Order
 from adapters.scan import Identity
 from node.audit.database import Database
 from node.audit.delivery_tables import Delivery, ScanIdentity
@@ -18,12 +19,12 @@ from node.audit.lookup import find_scan
 from node.audit.tables import Scan
 from node.cli.common import By, Config, ScanId, actor
 from node.cli.text import printable
-from node.delivery.peers import dicom_peer
 from node.errors import NodeError
 from node.identity import assignment
 from node.identity.header import Header, identity_from_json
 from node.identity.matching import with_order
-from node.identity.orders import ORDERS, candidates
+from node.identity.names import are_strangers
+from node.identity.orders import ORDERS, ask, candidates
 from node.identity.settling import identity_row
 from node.settings.file import Settings, load_settings
 
@@ -51,7 +52,7 @@ def assign(
     study_uid: Annotated[str | None, typer.Option(help="Join this study in the PACS.")] = None,
     exam: Annotated[bool, typer.Option("--exam", help="Cover the exam's other scans too.")] = False,
     override: Annotated[
-        bool, typer.Option("--override", help="Accept a known ID with a new name or birth date.")
+        bool, typer.Option("--override", help="Accept details that contradict what is known.")
     ] = False,
     by: By = None,
 ) -> None:
@@ -77,7 +78,9 @@ def assign(
     if not (typed or order):
         _show(scan, row, _orders(settings, row), mates)
         return
-    chosen = with_order(Header.of(row).identity, _choose(settings, row, order)) if order else None
+    chosen = _choose(settings, row, order, override) if order else None
+    if patient_id and patient_name and not override:
+        _check_against_worklist(settings, patient_id.strip(), patient_name)
 
     with database.write() as session:
         scan = session.get_one(Scan, scan.id)
@@ -94,26 +97,33 @@ def assign(
         print("These went out under the former identity. Have them removed:", *removals, sep="\n")
 
 
+@contextmanager
+def _asking_the_worklist() -> Iterator[None]:
+    """An operator must be able to go on while the worklist is away."""
+    try:
+        yield
+    except PeerError as error:
+        print(f"warning: the worklist cannot be asked now: {error}", file=sys.stderr)
+
+
 def _orders(settings: Settings, row: ScanIdentity, accession: str = "") -> list[Order]:
     """The orders that are on the worklist now, and those that were when the scan arrived."""
     orders = ORDERS.validate_python(row.candidates)
     header = Header.of(row)
-    try:
-        if settings.worklist and accession:
-            orders += find_orders(dicom_peer(settings, settings.worklist), accession=accession)
-        elif settings.worklist:
+    with _asking_the_worklist():
+        if accession:
+            orders += ask(settings, accession=accession)
+        else:
             own = candidates(settings, header) if header.identity.patient_id else []
-            nobody = header.model_copy(update={"identity": Identity()})
-            orders += own or candidates(settings, nobody)
-    except PeerError as error:
-        print(f"warning: the worklist cannot be asked now: {error}", file=sys.stderr)
+            orders += own or ask(settings, day=header.day)
     newest = {one.identity.study_uid or one.identity: one for one in orders}
     return sorted(newest.values(), key=lambda one: one.scheduled)
 
 
-def _choose(settings: Settings, row: ScanIdentity, key: str) -> Identity:
+def _choose(settings: Settings, row: ScanIdentity, key: str, override: bool) -> Identity:
+    """One slip in an accession number finds a stranger's order, so the names are compared."""
     key = key.strip()
-    is_accession = len(key.encode()) <= 16
+    is_accession = len(key.encode()) <= SHORT
     check_identity(Identity(accession=key) if is_accession else Identity(study_uid=key))
     orders = (one.identity for one in _orders(settings, row, key if is_accession else ""))
     found = [one for one in orders if key and key in (one.accession, one.study_uid)]
@@ -121,7 +131,24 @@ def _choose(settings: Settings, row: ScanIdentity, key: str) -> Identity:
         raise NodeError(f"{len(found)} orders have the accession number {key}; give the study UID")
     if not found:
         raise NodeError(f"no order is known as {key}; leave out --order to see the candidates")
-    return found[0]
+    header, [order] = Header.of(row).identity, found
+    if are_strangers(header.patient_name, order.patient_name) and not override:
+        raise NodeError(
+            f"that order is for {_describe(order)}, but the scan's header says "
+            f"{_describe(header)}; if the order is the right one, add --override"
+        )
+    return with_order(header, order)
+
+
+def _check_against_worklist(settings: Settings, patient_id: str, name: str) -> None:
+    """One slip in an ID would file the scan in a stranger's record."""
+    with _asking_the_worklist():
+        for order in ask(settings, patient_id=patient_id):
+            if are_strangers(name, order.identity.patient_name):
+                raise NodeError(
+                    f"the worklist has that ID for {_describe(order.identity)}; "
+                    "if your details are the right ones, add --override"
+                )
 
 
 def _show(scan: Scan, row: ScanIdentity, orders: Sequence[Order], mates: Sequence[Scan]) -> None:

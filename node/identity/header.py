@@ -1,7 +1,5 @@
 """What a scan's header said, as the first entry in its identity row."""
 
-import re
-from dataclasses import replace
 from datetime import date
 
 from pydantic import BaseModel, TypeAdapter
@@ -36,9 +34,6 @@ def register(
     session.flush()
     if scan.identity:
         return
-    fields = "patient_id", "patient_name", "issuer", "accession", "study_uid"
-    given: Json = {field: _given(getattr(identity, field)) for field in fields}
-    identity = replace(identity, **given)
     day = identity.study_date or protocol.series_date or scan.received_at.astimezone().date()
     header = Header(identity=identity, scanner=scanner, protocol=protocol, day=day)
     scan.identity = ScanIdentity(
@@ -55,8 +50,3 @@ def identity_to_json(identity: Identity) -> Json:
 
 def identity_from_json(stored: Json | None) -> Identity:
     return _IDENTITY.validate_python(stored or {})
-
-
-def _given(text: str) -> str:
-    """An anonymised Siemens export has a row of x for every patient's ID and name."""
-    return "" if re.fullmatch("[xX]{3,}", text := text.strip()) else text

@@ -1,6 +1,5 @@
 """A running courier that is fed reconstructed scans directly."""
 
-import json
 import time
 from contextlib import closing
 from itertools import count
@@ -20,16 +19,9 @@ from node.settings.file import load_settings
 from node.states import State
 from tests.images import PATIENT, make_images
 from tests.node.commands import biasrecon
+from tests.node.running import toml
 
 _numbers = count(1)
-
-
-def toml(value):
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key} = {toml(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(toml, value)) + "]"
-    return json.dumps(value, default=str)
 
 
 class Site:

@@ -128,3 +128,17 @@ def test_a_faulty_assignment_changes_nothing(site, options, status):
     scan = site.add(Identity())
     assert site.run("scan", "assign", scan, *options).status == status
     assert site.scan(scan).identity.status == "held"
+
+
+@pytest.mark.parametrize(
+    "slip", [("--order", "A2"), ("--patient-id", "456", "--patient-name", "Doe^Jane")]
+)
+def test_a_slip_that_finds_a_stranger_on_the_worklist_needs_an_override(tmp_path, pacs, slip):
+    pacs.add_order(PatientID="456", PatientName="Roe^Richard", AccessionNumber="A2")
+    with Site(tmp_path, pacs.address(), worklist=pacs.address()) as site:
+        scan = site.reaches(site.add(Identity(patient_name="Doe^Jane")), "held").id
+        refused = site.run("scan", "assign", scan, *slip)
+        assert refused.status == 1 and "Roe^Richard" in refused.err
+        assert site.scan(scan).identity.status == "held"
+        assert site.run("scan", "assign", scan, *slip, "--override").status == 0
+        assert site.reaches(scan, "delivered").patient_id == "456"
