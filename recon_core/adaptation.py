@@ -4,7 +4,7 @@ The outer samples are split three ways. The sampler gets most. Each update of th
 fresh share. A last share is never seen by the fit, and decides whether its result is kept.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from recon_core.device import upload
 from recon_core.fourier import centre, power
+from recon_core.operators import Sense
 from recon_core.prior.guided import GuidedPrior
 from recon_core.problem import Problem
 from recon_core.sampler import sample
@@ -21,7 +22,7 @@ from recon_core.types import Adaptation, AdaptationStep, Options
 STRIP_COLUMNS = 32
 FIT_SHARE, TRIAL_SHARE = 0.15, 0.15
 LEAST_CENTRE, LEAST_OUTER_SAMPLES = 12, 4
-LEAST_UPDATES, MOST_UPDATES = 2, 8
+LEAST_UPDATES, MOST_UPDATES, SLICES_PER_UPDATE = 2, 8, 5
 DELTA_RATE, GAMMA_RATE = 0.02, 0.15
 TAU = 20.0  # the weight of the held-out error against ½ ‖δ − 1‖²
 MARGIN = 0.002  # by which a fitted value must lower the trial's error
@@ -58,6 +59,7 @@ def fit_adaptation(prior: GuidedPrior, probe: Problem, slices: int, options: Opt
     start_gamma = prior.schedule(probe.noise, noise).gamma[-1].median().item()
     noise_level = probe.noise.median().item()
     ones = (1.0,) * (2 * prior.skips)
+    probe = _as_lines(probe)
     mask = np.fft.fftshift(probe.sense.mask.cpu().numpy())
     outer = _outside_calibration(mask)
     if outer.sum() < LEAST_OUTER_SAMPLES:
@@ -71,7 +73,7 @@ def fit_adaptation(prior: GuidedPrior, probe: Problem, slices: int, options: Opt
     log_gamma = noise.new_zeros(()).requires_grad_(options.rpa)
     groups = [{"params": delta, "lr": DELTA_RATE}, {"params": log_gamma, "lr": GAMMA_RATE}]
     optimiser = torch.optim.Adam(groups)
-    updates = min(max(slices // 2, LEAST_UPDATES), MOST_UPDATES) * (options.fpc or options.rpa)
+    updates = min(max(slices // SLICES_PER_UPDATE, LEAST_UPDATES), MOST_UPDATES) * (options.fpc or options.rpa)
     course = []
     for _ in range(updates):
         held_out = _draw(rng, outer & seen, FIT_SHARE)
@@ -126,6 +128,16 @@ def _draw(rng: np.random.Generator, pool: Mask, share: float) -> Mask:
     drawn = np.zeros_like(pool)
     drawn.flat[rng.choice(np.flatnonzero(pool), max(1, round(share * pool.sum())), False)] = True
     return drawn
+
+
+def _as_lines(problem: Problem) -> Problem:
+    """Lines that are all cut alike, as by an asymmetric echo, are whole lines of a softer image."""
+    mask = problem.sense.mask
+    lines = mask.any(0, keepdim=True)
+    if problem.sense.has_lines or not torch.equal(mask, lines & mask.any(1, keepdim=True)):
+        return problem
+    sense = Sense(problem.sense.maps, lines)
+    return replace(problem, sense=sense, data=sense.sample(problem.sense.zero_fill(problem.data)))
 
 
 def _strip(problem: Problem) -> Problem:

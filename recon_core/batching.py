@@ -8,7 +8,7 @@ import numpy as np
 from recon_core.sampling import sampling_mask
 from recon_core.types import InputError, Measurements
 
-MOST_PROBE_SLICES, SLICES_PER_PROBE = 3, 12
+MOST_PROBE_SLICES, SLICES_PER_PROBE = 3, 32
 
 
 def check_shapes(series: Measurements) -> None:
