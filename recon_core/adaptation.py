@@ -17,6 +17,7 @@ from recon_core.prior.guided import GuidedPrior
 from recon_core.problem import Problem
 from recon_core.sampler import sample
 from recon_core.sampling import Mask, full_centre
+from recon_core.solvers import Adam
 from recon_core.types import Adaptation, AdaptationStep, Options
 
 STRIP_COLUMNS = 32
@@ -52,6 +53,7 @@ class _Predictor:
         )
 
 
+@torch.no_grad()
 def fit_adaptation(prior: GuidedPrior, probe: Problem, slices: int, options: Options) -> Adaptation:
     """Adapt to a series from a few of its slices. A longer series can afford more updates."""
     rng = np.random.default_rng(options.seed)
@@ -71,21 +73,21 @@ def fit_adaptation(prior: GuidedPrior, probe: Problem, slices: int, options: Opt
     # Fit.
     delta = noise.new_ones(prior.skips, 2).requires_grad_(options.fpc)
     log_gamma = noise.new_zeros(()).requires_grad_(options.rpa)
-    groups = [{"params": delta, "lr": DELTA_RATE}, {"params": log_gamma, "lr": GAMMA_RATE}]
-    optimiser = torch.optim.Adam(groups)
-    updates = min(max(slices // SLICES_PER_UPDATE, LEAST_UPDATES), MOST_UPDATES) * (options.fpc or options.rpa)
+    optimisers = Adam(delta, DELTA_RATE), Adam(log_gamma, GAMMA_RATE)
+    updates = min(max(slices // SLICES_PER_UPDATE, LEAST_UPDATES), MOST_UPDATES)
+    updates *= options.fpc or options.rpa
     course = []
     for _ in range(updates):
         held_out = _draw(rng, outer & seen, FIT_SHARE)
         with torch.enable_grad():
             error = predictor.error(seen & ~held_out, held_out, delta, log_gamma)
             loss = TAU * (error + 1e-20).log() + (delta - 1).square().sum() / 2
-            optimiser.zero_grad()
             loss.backward()
         losses = (error.item() if on else None for on in (options.fpc, options.rpa))
         gamma = start_gamma * log_gamma.exp().item()
         course.append(AdaptationStep(tuple(delta.flatten().tolist()), gamma, *losses))
-        optimiser.step()
+        for optimiser in optimisers:
+            optimiser.step()
         delta.clamp_(0, 2)
 
     # Try γ, then δ, each against the best so far.

@@ -1,9 +1,10 @@
-"""Conjugate gradient. It knows nothing of MRI."""
+"""Conjugate gradient and Adam. They know nothing of MRI."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 TINY = 1e-20
 
@@ -34,3 +35,30 @@ def conjugate_gradient(
             turn = (energy / (previous + TINY)).to(rhs.dtype)
             direction = torch.addcmul(residual, turn, direction)
     return solution
+
+
+class Adam:
+    """Adam for one tensor. torch's class loads its compiler, which outlasts a whole fit."""
+
+    def __init__(self, value: Tensor, rate: float):
+        self.value, self.rate = value, rate
+        self.state: tuple[list[Tensor], list[Tensor], list[Tensor], list[Tensor]]
+        self.state = [torch.zeros_like(value)], [torch.zeros_like(value)], [], [torch.zeros(())]
+
+    @torch.no_grad()
+    def step(self) -> None:
+        """Use up the tensor's gradient, if it has one."""
+        gradient, self.value.grad = self.value.grad, None
+        if gradient is not None:
+            adam(
+                [self.value],
+                [gradient],
+                *self.state,
+                lr=self.rate,
+                beta1=0.9,
+                beta2=0.999,
+                eps=1e-8,
+                weight_decay=0.0,
+                amsgrad=False,
+                maximize=False,
+            )

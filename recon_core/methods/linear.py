@@ -37,6 +37,8 @@ class RegularisedSense(Reconstructor):
             return problem.image(problem.zero_filled)
         first, second = (problem.eigenvalues - 0.9).unbind(1)
         spread = torch.stack([softplus(6 * first), 0.3 * softplus(20 * second)], 1)
-        gamma = 1 / (0.001 + 16 * problem.noise**2)
+        # Damping trades noise for fold-over, which only high accelerations make worthwhile.
+        acceleration = 1 / problem.sense.mask.float().mean()
+        gamma = 1 / (0.001 + (2 * (acceleration - 1) ** 2).clamp(max=16) * problem.noise**2)
         zero = torch.zeros_like(problem.zero_filled)
         return problem.image(problem.compressed().fit_data(zero, gamma, SENSE_STEPS, spread))

@@ -57,7 +57,7 @@ class GuidedPrior(nn.Module):
     @classmethod
     def from_score(cls, score: ScorePrior) -> "GuidedPrior":
         """Starts as that score prior on the first set: every added input and output is zero."""
-        guided = cls(**score.architecture)
+        guided = cls(score.architecture["widths"])
         ours = guided.state_dict()
         for name, value in score.state_dict().items():
             target = ours[name].zero_()

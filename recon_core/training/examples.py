@@ -62,7 +62,8 @@ class Examples:
         embedded = rng.random() > SEPARATE_SHARE or scan.acceleration > min(4, len(truth[0]) / 2)
         if rng.random() < POINT_MASK_SHARE:
             columns, lines = (_window(rng, energy.sum(axis), 96) for axis in (1, 0))
-            mask = random_points(rng, energy[columns, lines].T.shape, scan.acceleration, embedded)
+            samples, count = energy[columns, lines].shape
+            mask = random_points(rng, (count, samples), scan.acceleration, embedded)
         else:
             count = energy.shape[1]
             columns, lines = (

@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from recon_core import adaptation, reconstruct
+from recon_core import Measurements, Options, adaptation, reconstruct
+from recon_core.preparation import prepare
 from recon_core.prior.files import PACKAGED, load_model
+from recon_core.solvers import Adam
 from tests.recon_core.scans import scan
 
 
@@ -39,13 +41,16 @@ def test_fpc_repairs_a_miscalibrated_prior(monkeypatch):
     forward = prior.network.forward
 
     def weak_skips(x, conditions, delta, memory):
-        return forward(x, conditions, 0.8 * (torch.ones(3, 2) if delta is None else delta), memory)
+        return forward(x, conditions, 0.6 * (torch.ones(3, 2) if delta is None else delta), memory)
 
     monkeypatch.setattr(prior.network, "forward", weak_skips)
-    kspace, _ = scan((96, 32), 8, slices=12)
-    adapted, plain = (reconstruct(kspace, fpc=on).adaptation for on in (True, False))
+    problem = prepare(Measurements(scan((128, 96), 8)[0]), torch.device("cpu"))
+    adapted, plain = (
+        adaptation.fit_adaptation(prior, problem, 40, Options(fpc=on, rpa=False))
+        for on in (True, False)
+    )
     assert adapted.delta_kept
-    assert adapted.held_out_error < plain.held_out_error
+    assert adapted.held_out_error < 0.98 * plain.held_out_error
 
 
 @pytest.mark.parametrize("acceleration", [1, 3])
@@ -63,3 +68,20 @@ def test_the_fit_never_sees_the_samples_that_judge_it(monkeypatch, acceleration)
     assert not trial[:, 25:39].any()  # the calibration lines, which the maps have seen
     assert not any((given & held_out).any() for given, held_out in calls)
     assert not any(((given | held_out) & trial).any() for given, held_out in calls[:updates])
+
+
+def test_adam_takes_the_steps_of_torchs():
+    ours, theirs = (torch.ones(3, requires_grad=True) for _ in range(2))
+    optimisers = Adam(ours, 0.1), torch.optim.Adam([theirs], 0.1)
+    for _ in range(4):
+        theirs.grad = None
+        for value, optimiser in zip((ours, theirs), optimisers, strict=True):
+            (value**3 * torch.arange(3)).sum().backward()
+            optimiser.step()
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_an_asymmetric_echo_is_adapted_on_too():
+    kspace, _ = scan((64, 80))
+    kspace[..., :20] = 0
+    assert 0 < reconstruct(kspace).adaptation.held_out_error < 0.8

@@ -56,7 +56,8 @@ def test_the_guided_prior_starts_as_the_score_prior(score, images):
     x = torch.stack([real, images[0]], 1)
     guided = GuidedPrior.from_score(score)
     found = guided(x, SIGMA, x, torch.ones(x.shape), torch.ones(1, 2), [], None).image[:, 0]
-    torch.testing.assert_close(found, score(real, SIGMA), atol=0.01, rtol=0)
+    expected = score(real, SIGMA)
+    assert power(found - expected).mean() < 0.01 * power(real - expected).mean()
 
 
 def test_packaged_weights_are_small_and_describe_themselves():

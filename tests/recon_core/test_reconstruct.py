@@ -163,3 +163,10 @@ def test_the_adaptation_is_plain_json():
 def test_importing_the_core_does_not_load_torch():
     check = "import sys, recon_core; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_sense_leaves_no_fold_over_in_a_noisy_twofold_scan():
+    """SENSE is linear, so the noise-free data with a loud noise scan shows its bias alone."""
+    kspace, truth = scan((96, 80), coils=4, noise=0.0, acceleration=2, calibration=24)
+    loud = np.eye(4, dtype=np.complex64) * 2 * 0.04**2
+    assert psnr(reconstruct(Measurements(kspace, noise=loud), "sense").image, truth) > 34
