@@ -46,12 +46,14 @@ def replay(
     if file_sha256(raw) != scan.raw_sha256:
         raise NodeError(f"the raw data of scan {scan.id} has changed since it arrived")
     used = run.settings
+    # A GPU is recorded by its product name, which is no device to ask for.
+    on_cpu = run.reconstructions[0].provenance["device"] == "cpu"
     options = Options(
         used["method"],
         used["fpc"],
         used["rpa"],
         model or (Path(used["model"]) if used["model"] else None),
-        device or run.reconstructions[0].provenance["device"],
+        device or ("cpu" if on_cpu else used["device"] or "cuda"),
         used["seed"],
     )
     scanners = [ScannerEntry(**used["scanner"])] if used["scanner"] else []

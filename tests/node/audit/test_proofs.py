@@ -1,8 +1,11 @@
 import pytest
 from sqlalchemy import text
 
+from node.audit import replay
 from node.audit.head import read_head
+from node.audit.tables import Scan
 from node.audit.verify import chain_faults, scan_faults
+from node.errors import NodeError
 from tests.node.running import events_of
 
 SWAP = """
@@ -93,3 +96,20 @@ def test_replay_notices_other_pixels(clinic, monkeypatch):
     output = clinic.run("audit", "replay", clinic.plain["id"])
     assert output.status == 1 and "differs by up to 0.0" in output.out
     assert clinic.run("audit", "replay", clinic.plain["id"], "--tolerance", 0.02).status == 0
+
+
+def test_replay_asks_for_a_gpu_by_its_kind_and_not_by_its_name(clinic, monkeypatch):
+    asked = []
+
+    def noting(scan, options, companion):
+        asked.append(options.device)
+        return []
+
+    monkeypatch.setattr(replay, "reconstruct_scan", noting)
+    with clinic.database.read() as session:
+        scan = session.get_one(Scan, clinic.plain["id"])
+        [run] = scan.runs
+        run.reconstructions[0].provenance["device"] = "NVIDIA H100"
+        with pytest.raises(NodeError, match="fewer"):
+            list(replay.replay(clinic.settings, scan, run))
+    assert asked == ["cuda"]
