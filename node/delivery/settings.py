@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, HttpUrl, model_validator
 
-from node.settings.base import ConfigPath, Port, Section
+from node.settings.base import ConfigPath, Port, Seconds, Section
 from node.settings.endpoint import Endpoint, is_loopback
 from recon_core.types import Method
 
@@ -19,7 +19,6 @@ def _check_ae_title(title: str) -> str:
 
 
 AeTitle = Annotated[str, AfterValidator(_check_ae_title)]
-Seconds = Annotated[float, Field(gt=0, le=7 * 24 * 3600)]
 
 
 class Tls(Section):

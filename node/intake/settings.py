@@ -5,12 +5,10 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from adapters.mrd.limits import Limits
-from node.settings.base import ConfigPath, Port, Section
+from node.settings.base import ConfigPath, Port, Seconds, Section
 from node.settings.endpoint import Endpoint
 
 __all__ = ["Converter", "Limits", "Listener", "ListenerTls", "ScannerEntry", "Watch"]
-
-Seconds = Annotated[float, Field(gt=0, le=7 * 24 * 3600)]
 
 
 class ListenerTls(Section):

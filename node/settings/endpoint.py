@@ -1,10 +1,12 @@
 """A port that the node opens: loopback, or closed to all but listed peers."""
 
+import socket
 from ipaddress import IPv6Address, ip_address
 from typing import Self
 
 from pydantic import IPvAnyNetwork, model_validator
 
+from node.errors import NodeError
 from node.settings.base import Port, Section
 
 
@@ -29,6 +31,16 @@ class Endpoint(Section):
                 'such as allow = ["10.1.2.3", "10.1.4.0/24"]'
             )
         return self
+
+    def listen(self) -> socket.socket:
+        family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
+        try:
+            return socket.create_server((self.host, self.port), family=family)
+        except OSError as error:
+            cause = (error.strerror or "").partition(" (")[0]
+            raise NodeError(
+                f"cannot listen on {self.host}:{self.port} ({cause}): choose another host or port"
+            ) from None
 
     def admits(self, peer: str) -> bool:
         """Whether the IP address `peer` may connect. Without a list, only loopback may."""

@@ -1,7 +1,9 @@
 """The whole configuration, and how it is read."""
 
+import os
 import re
 import tomllib
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,10 +19,18 @@ from pydantic_settings import (
 from node.delivery.settings import Destination, Dicom, Rule, Worklist, check_routing
 from node.errors import NodeError
 from node.intake.settings import Limits, Listener, ScannerEntry, Watch
-from node.settings.base import ConfigPath, config_folder
+from node.settings.base import SCRATCH, ConfigPath, config_folder
 from node.settings.sections import Cluster, Monitoring, Reconstruction, Storage
 
 _POSTGRESQL_URL = r"postgres(ql)?(\+psycopg)?://(.*@)?(\[.*\]|[^:/@]*)(:\d+)?/.+"
+_TOML_HINT = 'text needs "straight quotes", and true and false are in lower case'
+# By the type of pydantic's error, whose own words are Python's and not TOML's.
+_WANTED = {
+    "string_type": "must be text in quotes",
+    "model_type": "must be one table, with single [brackets] around its name",
+    "tuple_type": 'must be a list: values as ["a", "b"], or tables with [[double]] brackets',
+    "ip_any_network": 'must be an address or a whole network, such as "10.1.4.7" or "10.1.4.0/24"',
+}
 
 
 class Settings(BaseSettings):
@@ -48,7 +58,7 @@ class Settings(BaseSettings):
     @property
     def scratch_dir(self) -> Path:
         """Work in progress. The node empties it at each start, so its name is no one else's."""
-        return self.data_dir / "biasrecon-scratch"
+        return self.data_dir / SCRATCH
 
     def for_audit(self) -> dict[str, Any]:
         """What differs from the defaults. The database's address may hold a password."""
@@ -86,11 +96,14 @@ def load_settings(file: Path) -> Settings:
     try:
         keys = tomllib.loads(file.read_text(encoding="utf-8-sig"))
         if unknown := [key for key in keys if key not in Settings.model_fields]:
-            raise NodeError(f"{file}: unknown key {unknown[0]}")
+            raise NodeError(f"{file}: unknown key {unknown[0]}{_suggestion(unknown[0])}")
+        _check_environment()
         return Settings(**keys)
     except UnicodeDecodeError:
         raise NodeError(f"{file}: not UTF-8 text; save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, SettingsError) as error:
+    except tomllib.TOMLDecodeError as error:
+        raise NodeError(f"{file}: not TOML: {error}; {_TOML_HINT}") from None
+    except SettingsError as error:
         raise NodeError(f"{file}: {error}") from None
     except ValidationError as error:
         raise NodeError(f"{file}: {'; '.join(map(_describe, error.errors()))}") from None
@@ -98,11 +111,26 @@ def load_settings(file: Path) -> Settings:
         config_folder.reset(token)
 
 
+def _check_environment() -> None:
+    for name in os.environ:
+        table = re.match("biasrecon_(.*?)__", name.lower())
+        if table and table[1] not in Settings.model_fields:
+            raise NodeError(f"the variable {name} names no table{_suggestion(table[1])}")
+
+
+def _suggestion(key: str) -> str:
+    schema = Settings.model_json_schema()
+    known = {name for table in (schema, *schema["$defs"].values()) for name in table["properties"]}
+    if key in known:
+        return " (it belongs under another table's heading, or above the first)"
+    return "".join(f" (did you mean {near}?)" for near in get_close_matches(key.lower(), known, 1))
+
+
 def _describe(error: ErrorDetails) -> str:
     key = "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in error["loc"])[1:]
-    if error["type"] == "extra_forbidden":
-        return f"unknown key {key}"
+    if error["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+        return f"unknown key {key}{_suggestion(str(error['loc'][-1]))}"
     if error["type"] == "missing":
         return f"{key} is missing"
-    message = error["msg"].removeprefix("Value error, ")
+    message = _WANTED.get(error["type"], error["msg"].removeprefix("Value error, "))
     return f"{key}: {message}" if key else message

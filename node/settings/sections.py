@@ -30,7 +30,7 @@ class Cluster(Section):
     """A Dask scheduler whose workers solve the batches."""
 
     address: Annotated[str, Field(pattern=r"^(tcp|tls)://.+:\d+$")]
-    ca_file: ConfigPath | None = None
+    ca: ConfigPath | None = None
     certificate: ConfigPath | None = None
     key: ConfigPath | None = None
 
@@ -39,8 +39,8 @@ class Cluster(Section):
         address = urlsplit(self.address)
         if address.scheme == "tcp" and not is_loopback(address.hostname or ""):
             raise ValueError("a cluster on another machine needs a tls:// address")
-        if address.scheme == "tls" and not (self.ca_file and self.certificate and self.key):
-            raise ValueError("a tls:// address needs ca_file, certificate and key")
+        if address.scheme == "tls" and not (self.ca and self.certificate and self.key):
+            raise ValueError("a tls:// address needs ca, certificate and key")
         return self
 
 

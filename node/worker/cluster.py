@@ -49,12 +49,12 @@ def _connect(cluster: Cluster, name: str) -> "Client":
     try:
         from distributed import Client, Security
     except ImportError:
-        raise ClusterAwayError("a cluster needs `pip install 'biasrecon[cluster]'`") from None
+        raise ClusterAwayError("a cluster needs `pip install '.[cluster]'` in the clone") from None
     security = None
     if cluster.address.startswith("tls:"):
         security = Security(
             require_encryption=True,
-            tls_ca_file=str(cluster.ca_file),
+            tls_ca_file=str(cluster.ca),
             tls_client_cert=str(cluster.certificate),
             tls_client_key=str(cluster.key),
         )

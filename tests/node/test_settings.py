@@ -51,12 +51,28 @@ def test_the_environment_overrides_single_keys(tmp_path, monkeypatch):
     assert "secret" not in f"{settings} {settings.for_audit()}"
 
 
+def test_a_misspelt_variable_is_not_ignored(tmp_path, monkeypatch):
+    monkeypatch.setenv("BIASRECON_LISTNER__PORT", "9100")
+    with pytest.raises(NodeError, match=r"BIASRECON_LISTNER__PORT .*did you mean listener"):
+        load(tmp_path, WHOLE)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
         ("port = 9002", "prot = 9002", "unknown key listener.prot"),
         ("port = 4242", "port = 4242\naet = 'X'", r"unknown key destinations\[1\].aet"),
         ("[watch]", "[wacth]", "unknown key wacth"),
+        ("[watch]", "[limits]\nscan_gbb = 1\n[watch]", r"limits.scan_gbb \(did you mean scan_gb"),
+        ("ae_title", "AETitle", "did you mean ae_title"),
+        ("[listener]", "", r"unknown key host \(it belongs under another table"),
+        ("[[destinations]]", "[destinations]", "destinations: .*double"),
+        ("[listener]", "[[listener]]", "listener: .*single"),
+        ('"ORTHANC"', "“ORTHANC”", "line 14.*straight quotes"),
+        ("[watch]", "[[scanners]]\nserial = 45385\n[watch]", "serial: must be text in quotes"),
+        ("port = 9002", 'allow = ["10.1.2.3/24"]', r"allow\[1\]: .*whole network"),
+        ('"/srv/raw-export"', '""', "watch.path: .*not empty"),
+        ("[watch]", "[storage]\nkeep_raw_days = false\n[watch]", "keep_raw_days: is not a switch"),
         ("[listener]", "_env_file = 'x'\n[listener]", "unknown key _env_file"),
         ('data_dir = "data"', "", "data_dir is missing"),
         ("port = 9002", "port = 90020", "listener.port: .* 65535"),
@@ -64,7 +80,7 @@ def test_the_environment_overrides_single_keys(tmp_path, monkeypatch):
         ('host = "127.0.0.1"\nport = 9002', 'host = "0.0.0.0"', "listener: .*allow"),
         ("[watch]", "[monitoring]\nhost = '::'\n[watch]", "monitoring: .*allow"),
         ("[watch]", "[cluster]\naddress = 'tcp://10.0.0.9:8786'\n[watch]", "needs a tls://"),
-        ("[watch]", "[cluster]\naddress = 'tls://gpu:8786'\n[watch]", "needs ca_file"),
+        ("[watch]", "[cluster]\naddress = 'tls://gpu:8786'\n[watch]", "needs ca"),
         ("[watch]", "[reconstruction]\nmethod = 'best'\n[watch]", "reconstruction.method"),
         ("[watch]", "[storage]\nkeep_raw_days = nan\n[watch]", "storage.keep_raw_days"),
         ("[watch]", "[storage]\nmin_free_gb = inf\n[watch]", "storage.min_free_gb"),

@@ -22,7 +22,7 @@ class Cluster:
     def __init__(self, folder, tls):
         self.folder, self.port, self.tls = folder, free_port(), tls
         self.address = f"tls://{HOST}:{self.port}"
-        self.keys = "--tls-ca-file", tls["ca_file"], "--tls-cert", tls["certificate"]
+        self.keys = "--tls-ca-file", tls["ca"], "--tls-cert", tls["certificate"]
         self.keys += "--tls-key", tls["key"], "--dashboard-address", f"{HOST}:0"
         self.processes = {}
 
@@ -49,7 +49,7 @@ class Cluster:
 def cluster(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dask")
     certificate, key = make_certificate(folder, "cluster")
-    cluster = Cluster(folder, {"ca_file": certificate, "certificate": certificate, "key": key})
+    cluster = Cluster(folder, {"ca": certificate, "certificate": certificate, "key": key})
     try:
         cluster.start_scheduler()
         yield cluster
