@@ -36,8 +36,7 @@ def back_up(settings: Settings, target: Path) -> int:
     partial = copy.with_suffix(".partial")
     partial.unlink(missing_ok=True)
     (_copy_sqlite if database.is_sqlite else _dump_postgresql)(database.engine.url, partial)
-    scratch = settings.scratch_dir.name, "converting"
-    skipped = (SQLITE_FILE, HEAD_FILE, LOCK_FILE, DUMP_FILE, _MARK, *scratch)
+    skipped = (SQLITE_FILE, HEAD_FILE, LOCK_FILE, DUMP_FILE, _MARK, settings.scratch_dir.name)
     # The spool comes last, so that it holds every file that the watch folder has marked as taken.
     parts = sorted(source.iterdir(), key=lambda path: path == Spool(source).folder)
     count = sum(_copy(p, target / p.name) for p in parts if not p.name.startswith(skipped))

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
@@ -13,9 +12,10 @@ from adapters.pacs.peer import PeerError
 from node.audit.database import Database
 from node.delivery import probes
 from node.errors import NewDatabaseError, NodeError
+from node.intake.listing import list_files
 from node.intake.settings import Watch
 from node.lock import problems_of_running_node
-from node.settings.endpoint import Endpoint
+from node.settings.endpoint import Endpoint, is_loopback
 from node.settings.file import Settings
 from node.worker.cluster import executor_for
 from recon_core.types import InputError, Method
@@ -31,7 +31,7 @@ def checks(settings: Settings) -> Iterator[tuple[str, Check]]:
     if settings.monitoring:
         yield "monitoring", partial(_port, settings, settings.monitoring)
     if settings.watch:
-        yield "watch folder", partial(_watch, settings.watch)
+        yield "watch folder", partial(_watch, settings.watch, settings.data_dir)
     if settings.worklist:
         yield "worklist", partial(probes.try_worklist, settings, settings.worklist)
     if not settings.destinations:
@@ -67,19 +67,24 @@ def _database(settings: Settings) -> str:
 
 def _port(settings: Settings, endpoint: Endpoint) -> str:
     address = f"{endpoint.host}:{endpoint.port}"
+    if (
+        is_loopback(endpoint.host)
+        and endpoint.allow
+        and not any(n.is_loopback for n in endpoint.allow)
+    ):
+        raise NodeError(f'no peer in allow can reach {address}: set host = "0.0.0.0"')
     if problems_of_running_node(settings.data_dir) is not None:
         return f"{address}; the node is running"
-    family = socket.AF_INET6 if ":" in endpoint.host else socket.AF_INET
-    try:
-        socket.create_server((endpoint.host, endpoint.port), family=family).close()
-    except OSError as error:
-        cause = (error.strerror or "").partition(" (")[0]
-        raise NodeError(f"cannot open {address} ({cause}): choose another host or port") from error
+    endpoint.listen().close()
     return f"{address} is free"
 
 
-def _watch(watch: Watch) -> str:
-    _require_folder(watch.path, os.W_OK if watch.delete else os.R_OK, "watch.path")
+def _watch(watch: Watch, data_dir: Path) -> str:
+    _require_folder(watch.path, os.R_OK | os.W_OK * watch.delete, "watch.path")
+    files, errors = list_files(watch, data_dir)
+    closed = [error.filename for error in errors]
+    if closed := closed + [file.path for file in files if not os.access(file.path, os.R_OK)]:
+        raise NodeError(f"this account cannot read {min(closed)}: change its permissions")
     for converter in watch.converters:
         if not shutil.which(converter.command[0]):
             raise NodeError(
@@ -92,7 +97,7 @@ def _require_folder(folder: Path, access: int, key: str) -> None:
     if not folder.is_dir():
         raise NodeError(f"{folder} is not a folder: create it, or correct {key}")
     if not os.access(folder, access | os.X_OK):
-        verb = "write to" if access == os.W_OK else "read"
+        verb = "write to" if access & os.W_OK else "read"
         raise NodeError(f"this account cannot {verb} {folder}: change its owner, or {key}")
 
 

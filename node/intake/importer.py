@@ -5,32 +5,17 @@ import os
 import shutil
 import threading
 from pathlib import Path
-from typing import NamedTuple
 
 from adapters.durable import file_sha256
 from adapters.mrd.files import kind_of, why_unreadable
 from adapters.scan import RefusedError
 from node.intake.converter import convert, converter_for
+from node.intake.listing import Stamp
 from node.intake.settings import Converter, Limits, Watch
+from node.settings.base import SCRATCH
 from node.spool import Source, Spool
 
 _CHUNK = 1 << 20
-
-
-class Stamp(NamedTuple):
-    """A file as it was at one moment. Stamps sort oldest first, as noise comes before its scan."""
-
-    modified_ns: int
-    path: str
-    size: int
-    changed_ns: int
-
-    @classmethod
-    def of(cls, path: str, status: os.stat_result) -> "Stamp":
-        return cls(status.st_mtime_ns, path, status.st_size, status.st_ctime_ns)
-
-    def is_current(self) -> bool:
-        return self == Stamp.of(self.path, os.lstat(self.path))
 
 
 class Importer:
@@ -43,7 +28,7 @@ class Importer:
         self, settings: Watch, limits: Limits, spool: Spool, data_dir: Path, stop: threading.Event
     ) -> None:
         self._settings, self._limits, self._spool, self._stopping = settings, limits, spool, stop
-        self._marks, self._converting = data_dir / "watched", data_dir / "converting"
+        self._marks, self._converting = data_dir / "watched", data_dir / SCRATCH / "converting"
 
     def has_taken(self, stamp: Stamp) -> bool:
         return self._mark(stamp, Path(stamp.path)).exists()
@@ -76,7 +61,7 @@ class Importer:
 
     def _convert(self, converter: Converter, stamp: Stamp, source: Source) -> None:
         shutil.rmtree(self._converting, ignore_errors=True)
-        self._converting.mkdir()
+        self._converting.mkdir(parents=True)
         try:
             for path in convert(converter, Path(stamp.path), self._converting, self._stopping):
                 if not self._spool.knows(file_sha256(path)):

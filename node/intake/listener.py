@@ -27,12 +27,7 @@ class MrdListener(Stage):
         self._tls = tls_context(settings.tls) if settings.tls else None
         self._clients: dict[threading.Thread, socket.socket] = {}
         self.port = settings.port
-        family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-        try:
-            self._server = socket.create_server((settings.host, settings.port), family=family)
-        except OSError as error:
-            cause = (error.strerror or "").partition(" (")[0]
-            raise NodeError(f"cannot listen on {settings.host}:{settings.port}: {cause}") from None
+        self._server = settings.listen()
 
     def stop(self, timeout: float | None = 10) -> None:
         """Scans that are still coming in end as incomplete, and are not acknowledged."""

@@ -7,7 +7,7 @@ from adapters.scan import Conventions, Scanner
 from node.intake.settings import ScannerEntry
 
 Entries = Sequence[ScannerEntry]
-_MARKS = ("serial", "station", "model", "vendor")
+MARKS = ("serial", "station", "model", "vendor")
 NO_ORIENTATION = (
     "the raw data lacks direction vectors or a field of view, so the images' orientation and "
     "size are unknown; make the converter write them"
@@ -20,12 +20,12 @@ def entry_for(entries: Entries, scanner: Scanner) -> ScannerEntry | None:
     def fits(entry: ScannerEntry) -> bool:
         return all(
             getattr(entry, mark).casefold() in ("", getattr(scanner, mark).casefold())
-            for mark in _MARKS
+            for mark in MARKS
         )
 
     return max(
         filter(fits, entries),
-        key=lambda entry: [bool(getattr(entry, mark)) for mark in _MARKS],
+        key=lambda entry: [bool(getattr(entry, mark)) for mark in MARKS],
         default=None,
     )
 
@@ -64,7 +64,7 @@ def orientation_hold(
     if not scanner.vendor or (entry and entry.orientation_verified):
         return None
     other_sign = -conventions_for(entries, scanner).fft_sign
-    mark = next(mark for mark in _MARKS if getattr(scanner, mark))
+    mark = next(mark for mark in MARKS if getattr(scanner, mark))
     return (
         "this scanner's orientation is unverified: scan an asymmetric phantom and compare with "
         "the scanner's own image (docs/scanner-setup.md), then add a [[scanners]] entry with "

@@ -4,25 +4,19 @@ It is listed twice a second, because a network share sends no notice of another 
 """
 
 import fcntl
-import os
-import stat
 import time
-from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from adapters.mrd.files import looks_whole
 from node.errors import NodeError
-from node.intake.importer import Importer, Stamp
+from node.intake.importer import Importer
+from node.intake.listing import Stamp, list_files
 from node.intake.settings import Limits, Watch
 from node.spool import Spool
 from node.stage import Stage
 
 _PERIOD_S = 0.5
 _RETRY_S = 5
-# Copies under way, and what file managers leave behind.
-_IGNORED = (".*", "~*", "*~", "*.tmp", "*.part", "*.partial", "*.filepart", "*.crdownload")
-_LITTER = ("thumbs.db", "desktop.ini", "lost+found", "[#$]recycle*", "system volume information")
 
 
 class WatchFolder(Stage):
@@ -32,7 +26,6 @@ class WatchFolder(Stage):
         if settings.path.resolve() == self._data_dir:
             raise NodeError("watch.path must not be data_dir itself")
         self._importer = Importer(settings, limits, spool, data_dir, self.stopping)
-        self._ignored = [pattern.lower() for pattern in (*_IGNORED, *_LITTER, *settings.ignore)]
         self._unchanged_since: dict[Stamp, float] = {}
         self._done: set[Stamp] = set()
         self._failed: dict[Stamp, tuple[float, OSError]] = {}
@@ -40,8 +33,7 @@ class WatchFolder(Stage):
     def _look(self) -> None:
         """One file's trouble is reported, and delays no other file."""
         now = time.monotonic()
-        unlisted: list[OSError] = []
-        present = set(self._files(self._settings.path, unlisted))
+        present, unlisted = list_files(self._settings, self._data_dir)
         self._done &= present
         self._unchanged_since = {s: self._unchanged_since.get(s, now) for s in present - self._done}
         self._failed = {s: failure for s, failure in self._failed.items() if s in present}
@@ -63,23 +55,6 @@ class WatchFolder(Stage):
                     self._failed[stamp] = (now + _RETRY_S, error)
         for failure in (*unlisted, *(error for _, error in self._failed.values())):
             raise failure.with_traceback(None)
-
-    def _files(self, folder: Path | str, unlisted: list[OSError]) -> Iterator[Stamp]:
-        """Links are not followed: one could point at any file of the node."""
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if any(fnmatchcase(entry.name.lower(), pattern) for pattern in self._ignored):
-                    continue
-                try:
-                    status = entry.stat(follow_symlinks=False)
-                    if stat.S_ISREG(status.st_mode):
-                        yield Stamp.of(entry.path, status)
-                    elif stat.S_ISDIR(status.st_mode) and Path(entry).resolve() != self._data_dir:
-                        yield from self._files(entry.path, unlisted)
-                except FileNotFoundError:
-                    continue
-                except OSError as error:
-                    unlisted.append(error)
 
     def _is_ready(self, stamp: Stamp, unchanged_s: float) -> bool:
         """A file that stays unfinished is taken in the end, so that it shows in the audit."""

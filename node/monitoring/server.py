@@ -1,7 +1,6 @@
 """`/metrics` and `/health` over HTTP."""
 
 import json
-import socket
 import threading
 from dataclasses import asdict
 from http import HTTPStatus
@@ -12,7 +11,6 @@ from typing import Any
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from node.audit.database import Database
-from node.errors import NodeError
 from node.monitoring.metrics import to_metrics
 from node.monitoring.status import take_status
 from node.settings.endpoint import Endpoint
@@ -20,19 +18,15 @@ from node.settings.file import Settings
 
 
 class MonitoringServer(ThreadingTCPServer):
-    allow_reuse_address = True
     daemon_threads = True
 
     def __init__(self, endpoint: Endpoint, settings: Settings, database: Database) -> None:
         self.endpoint, self.settings, self.database = endpoint, settings, database
 
     def start(self) -> None:
-        host, port = self.endpoint.host, self.endpoint.port
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        try:
-            super().__init__((host, port), _Handler)
-        except OSError as error:
-            raise NodeError(f"monitoring cannot use {host}:{port}: {error.strerror}") from None
+        super().__init__((self.endpoint.host, self.endpoint.port), _Handler, False)
+        self.socket.close()
+        self.socket = self.endpoint.listen()
         threading.Thread(target=self.serve_forever, name="monitoring", daemon=True).start()
 
     def stop(self) -> None:

@@ -1,3 +1,4 @@
+import os
 import socket
 
 import pytest
@@ -78,3 +79,19 @@ def test_each_local_failure_says_what_to_change(tmp_path):
     assert "correct watch.path" in lines["watch folder"]
     assert "[[destinations]]" in lines["destinations"]
     assert "none.safetensors" in lines["method biasrecon"]
+
+
+@pytest.mark.usefixtures("no_model")
+def test_an_allow_list_on_loopback_is_pointed_out(tmp_path):
+    _, lines = check(tmp_path, listener={"port": free_port(), "allow": ["10.1.2.3"]})
+    assert lines["listener"].startswith("FAIL") and "0.0.0.0" in lines["listener"]
+
+
+@pytest.mark.usefixtures("no_model")
+def test_a_watched_file_that_cannot_be_read_is_named(tmp_path, monkeypatch):
+    (tmp_path / "export/exam").mkdir(parents=True)
+    (tmp_path / "export/exam/scan.h5").touch()
+    # Permissions would not stop root.
+    monkeypatch.setattr(os, "access", lambda path, _: not str(path).endswith("scan.h5"))
+    _, lines = check(tmp_path, watch={"path": "export"})
+    assert lines["watch folder"].startswith("FAIL") and "exam/scan.h5" in lines["watch folder"]
