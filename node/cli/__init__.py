@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from importlib import import_module
 from importlib.metadata import version
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -34,6 +35,8 @@ COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0 when done, 1 with one line that names the cause, or 2 for wrong usage."""
+    if isinstance(sys.stdout, TextIOWrapper):  # Names and δ must print in any locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
     with loading_for_good() if arguments is None else nullcontext():
         arguments = sys.argv[1:] if arguments is None else arguments
         completing = os.environ.get("COMP_WORDS", os.environ.get("_TYPER_COMPLETE_ARGS", ""))

@@ -18,7 +18,7 @@ from node.audit.delivery_tables import Delivery, ScanIdentity
 from node.audit.lookup import find_scan
 from node.audit.tables import Scan
 from node.cli.common import By, Config, ScanId, actor
-from node.cli.text import printable
+from node.cli.terminal import printable
 from node.errors import NodeError
 from node.identity import assignment
 from node.identity.header import Header, identity_from_json

@@ -2,7 +2,7 @@
 
 from node.checks import FAULTS, checks
 from node.cli.common import Config
-from node.cli.text import printable
+from node.cli.terminal import printable
 from node.errors import NodeError
 from node.settings.file import load_settings
 

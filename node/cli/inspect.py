@@ -8,7 +8,7 @@ from adapters.scan import Identity, Protocol, RefusedError, Scan, Scanner
 from node.cli.opening import opened_scan, settings_of
 from node.cli.raw_input import Group, NoiseFile, OptionalConfig, RawFile
 from node.cli.terminal import printable
-from node.intake.scanners import orientation_hold
+from node.intake.scanners import MARKS, orientation_hold
 from node.pipeline import describe_file
 from node.settings.file import Settings
 
@@ -44,8 +44,7 @@ def _listed(**values: object) -> str:
 def _header(identity: Identity, scanner: Scanner, protocol: Protocol) -> Lines:
     yield "Patient", _listed(id=identity.patient_id, name=identity.patient_name)
     yield "Study", _listed(accession=identity.accession, date=identity.study_date)
-    marks = ("vendor", "model", "serial", "station")
-    yield "Scanner", _listed(**{mark: getattr(scanner, mark) for mark in marks})
+    yield "Scanner", _listed(**{mark: getattr(scanner, mark) for mark in reversed(MARKS)})
     yield "Protocol", _listed(name=protocol.name, measurement=protocol.measurement_id)
 
 

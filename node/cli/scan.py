@@ -14,7 +14,7 @@ from node.audit.lookup import find_scan
 from node.audit.tables import Scan
 from node.cli.assign import assign
 from node.cli.common import By, Config, ScanId, actor
-from node.cli.text import printable
+from node.cli.terminal import printable
 from node.delivery import gate
 from node.errors import NodeError
 from node.settings.file import Settings, load_settings

@@ -42,7 +42,8 @@ def status(
 
 def _reasons(database: Database) -> tuple[list[Json], dict[str, str | None]]:
     """Why scans wait for a person, and why destinations fail. Either may name a patient."""
-    failing = select(Delivery.destination, func.max(Delivery.error)).filter_by(state="pending")
+    failing = select(Delivery.destination, func.max(Delivery.error))
+    failing = failing.where(Delivery.state == "pending")
     stuck = select(Scan).where(Scan.state.in_([State.HELD, State.FAILED]))
     with database.read() as session:
         scans = session.scalars(stuck.order_by(Scan.received_at.desc()).limit(_MOST_LISTED))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from rich.cells import cell_len
 
 from node.audit.account import Section, as_text
+from node.cli.terminal import printable
 
 
 def print_table(rows: Iterable[Sequence[object]], indent: int = 0) -> None:
@@ -13,12 +14,6 @@ def print_table(rows: Iterable[Sequence[object]], indent: int = 0) -> None:
     for row in cells:
         padded = (cell + " " * (w - cell_len(cell)) for cell, w in zip(row, widths, strict=True))
         print(" " * indent + "  ".join(padded).rstrip())
-
-
-def printable(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def print_sections(sections: Iterable[Section]) -> None:

@@ -2,6 +2,7 @@
 
 from sqlalchemy.orm import Session
 
+from adapters.scan import Scanner
 from node.audit.columns import now
 from node.audit.delivery_tables import Delivery
 from node.audit.events import move, record
@@ -9,8 +10,8 @@ from node.audit.tables import Scan
 from node.delivery import outbox
 from node.delivery.progress import SENDING, current_deliveries, current_series, enqueue, refresh
 from node.errors import NodeError
-from node.holds import orientation_hold
 from node.identity.settling import decide, identity_row
+from node.intake.scanners import orientation_hold
 from node.settings.file import Settings
 from node.states import State
 
@@ -28,9 +29,10 @@ def release(session: Session, settings: Settings, scan: Scan, actor: str | None 
         row.status, row.reason, row.updated_at = "pending", None, now()
     if row.status == "pending" and not settings.worklist:
         decide(session, scan, None)
+    scanner = Scanner(**scan.scanner_details or {})
     reasons = [
         row.reason if row.status == "held" else None,
-        orientation_hold(settings, scan),
+        orientation_hold(settings.scanners, scanner, scan.has_orientation, scan.fft_sign),
         None if settings.destinations else _NO_DESTINATION,
     ]
     if any(reasons):

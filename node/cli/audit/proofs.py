@@ -15,7 +15,7 @@ from node.audit.lookup import find_scan
 from node.audit.tables import Event
 from node.audit.verify import chain_faults, scan_faults
 from node.cli.common import By, Config, ScanId, actor
-from node.cli.text import printable
+from node.cli.terminal import printable
 from node.errors import NodeError
 from node.settings.file import load_settings
 

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -35,3 +36,9 @@ def test_exit_statuses(tmp_path, monkeypatch):
         output = biasrecon(*command)
         assert output.status == 1 and "no node has run" in output.err
     assert not (tmp_path / "data").exists()
+
+
+def test_a_terminal_without_unicode_gets_escapes(tmp_path):
+    command = [sys.executable, "-c", "from node.cli import main; main()", "init", "-c", "δ.toml"]
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert rb"\u03b4.toml" in subprocess.check_output(command, cwd=tmp_path, env=ascii_only)
