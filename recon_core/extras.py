@@ -7,4 +7,4 @@ from recon_core.types import InputError
 
 def require_research(*modules: str) -> None:
     if missing := [name for name in modules if find_spec(name) is None]:
-        raise InputError(f"this needs {', '.join(missing)}: pip install 'biasrecon[research]'")
+        raise InputError(f"this needs {', '.join(missing)}: pip install '.[research]' in the clone")

@@ -162,7 +162,7 @@ def _engine(settings: Settings) -> Engine:
             pool_pre_ping=True,
         )
     except ImportError:
-        raise NodeError("PostgreSQL needs `pip install 'biasrecon[postgres]'`") from None
+        raise NodeError("PostgreSQL needs `pip install '.[postgres]'` in the clone") from None
 
 
 def _set_up_sqlite(connection: sqlite3.Connection, _: Any) -> None:
