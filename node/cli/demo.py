@@ -14,8 +14,7 @@ from node.audit.database import Database
 from node.audit.report import report
 from node.audit.tables import Scan
 from node.cli.text import print_sections, print_table
-from node.demo.run import CONFIG_FILE, PICTURE_FILE, RAW_FILE, run_demo
-from node.settings.file import load_settings
+from node.demo.run import CONFIG_FILE, PICTURE_FILE, RAW_FILE, demo_settings, run_demo
 
 
 def demo(
@@ -31,7 +30,7 @@ def demo(
     with console.status("Working"):
         scan_id, scores = run_demo(folder, console.print)
     print()
-    settings = load_settings(folder / CONFIG_FILE)
+    settings = demo_settings(folder)
     with Database(settings).read() as session:
         scan = session.get_one(Scan, scan_id)
         print_sections(section for section in account(scan) if section.title != "Events")

@@ -15,7 +15,7 @@ from node.audit.tables import Scan
 from node.demo.picture import Score, draw_comparison
 from node.errors import NodeError
 from node.service import Service
-from node.settings.file import load_settings
+from node.settings.file import Settings, load_settings
 from node.states import IN_PROGRESS, State
 
 ACCELERATION = 4
@@ -42,12 +42,17 @@ commitment = true
 """
 
 
+def demo_settings(folder: Path) -> Settings:
+    """A real node's variables must not lead the demo into that node's data, or to its PACS."""
+    return load_settings(folder / CONFIG_FILE, prefix="BIASRECON_DEMO_")
+
+
 def run_demo(folder: Path, tell: Callable[[str], None]) -> tuple[str, list[Score]]:
     """Fills the new folder `folder`. Returns the scan's id, and how close each image came."""
     with EmbeddedPacs(folder / "pacs") as pacs:
         config = _CONFIG.format(pacs=pacs, **_free_ports("listener", "reports"))
         (folder / CONFIG_FILE).write_text(config)
-        settings = load_settings(folder / CONFIG_FILE)
+        settings = demo_settings(folder)
         with Service(settings) as node:
             tell(f"Started a PACS on port {pacs.port} and a node on port {node.listener.port}")
             # Imported while the worker loads its own copy of torch.

@@ -90,15 +90,18 @@ class Settings(BaseSettings):
         return self
 
 
-def load_settings(file: Path) -> Settings:
-    """Reads and checks a configuration file. Raises NodeError that names each faulty key."""
+def load_settings(file: Path, prefix: str = "BIASRECON_") -> Settings:
+    """Reads and checks a configuration file. Raises NodeError that names each faulty key.
+
+    Variables whose names start with `prefix` override it.
+    """
     token = config_folder.set(file.absolute().parent)
     try:
         keys = tomllib.loads(file.read_text(encoding="utf-8-sig"))
         if unknown := [key for key in keys if key not in Settings.model_fields]:
             raise NodeError(f"{file}: unknown key {unknown[0]}{_suggestion(unknown[0])}")
-        _check_environment()
-        return Settings(**keys)
+        _check_environment(prefix)
+        return Settings(**keys, _env_prefix=prefix)
     except UnicodeDecodeError:
         raise NodeError(f"{file}: not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
@@ -111,9 +114,9 @@ def load_settings(file: Path) -> Settings:
         config_folder.reset(token)
 
 
-def _check_environment() -> None:
+def _check_environment(prefix: str) -> None:
     for name in os.environ:
-        table = re.match("biasrecon_(.*?)__", name.lower())
+        table = re.match(f"{prefix.lower()}(.*?)__", name.lower())
         if table and table[1] not in Settings.model_fields:
             raise NodeError(f"the variable {name} names no table{_suggestion(table[1])}")
 

@@ -5,8 +5,11 @@ import pydicom
 from tests.node.commands import biasrecon
 
 
-def test_the_demo_goes_from_k_space_to_a_pacs_and_a_picture(tmp_path):
-    output = biasrecon("demo", "-o", tmp_path)
+def test_the_demo_goes_from_k_space_to_a_pacs_and_a_picture(tmp_path, monkeypatch):
+    with monkeypatch.context() as real_node:
+        real_node.setenv("BIASRECON_DATA_DIR", str(tmp_path / "real"))
+        output = biasrecon("demo", "-o", tmp_path)
+    assert not (tmp_path / "real").exists()
     assert output.status == 0, output.err
     [folder] = tmp_path.iterdir()
     psnr = {name: float(value) for name, value in re.findall(r"(\S+) +([\d.]+) dB", output.out)}
