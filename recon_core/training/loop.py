@@ -10,6 +10,7 @@ from torch import Tensor, distributed, nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from recon_core.prior.files import save_model
+from recon_core.training.muon import Muon
 from recon_core.types import InputError
 
 WARM_UP_STEPS = 100
@@ -91,8 +92,7 @@ def _optimisers(model: nn.Module) -> list[torch.optim.Optimizer]:
     others = [value for name, value in named.items() if not name.endswith(".kernel")]
     optimisers: list[torch.optim.Optimizer] = [torch.optim.Adam(others, betas=(0.9, 0.99))]
     if kernels:
-        muon = torch.optim.Muon(kernels, weight_decay=0.05, adjust_lr_fn="match_rms_adamw")
-        optimisers.append(muon)
+        optimisers.append(Muon(kernels))
     return optimisers
 
 

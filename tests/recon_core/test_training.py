@@ -9,6 +9,7 @@ from recon_core.simulation.objects import random_shapes
 from recon_core.training import loop, sampler_tuning
 from recon_core.training.corpus import split_by_subject
 from recon_core.training.loop import Plan, train
+from recon_core.training.muon import Muon
 from recon_core.training.sampler_tuning import SamplerTuning
 from recon_core.training.score_matching import ScoreMatching
 from recon_core.types import Slice
@@ -36,6 +37,22 @@ def test_no_subject_is_on_both_sides_of_the_split():
     assert training and validation and not training & validation
     with pytest.raises(InputError, match="two subjects"):
         split_by_subject(slices[:1])
+
+
+@pytest.mark.parametrize("shape", [(8, 40), (40, 8)])
+def test_muon_takes_the_steps_of_torchs_own(shape):
+    torch.manual_seed(0)
+    start = torch.randn(shape)
+    ours, theirs = start.clone(), start.clone()
+    optimisers = (
+        Muon([ours], 0.1),
+        torch.optim.Muon([theirs], 0.1, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"),
+    )
+    for gradient in torch.randn(5, *shape):
+        ours.grad, theirs.grad = gradient.clone(), gradient.clone()
+        for optimiser in optimisers:
+            optimiser.step()
+    assert (ours - theirs).norm() < 0.05 * (theirs - start).norm()
 
 
 def test_training_improves_validation(slices, tmp_path, monkeypatch):
