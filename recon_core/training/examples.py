@@ -20,7 +20,8 @@ from recon_core.types import Measurements
 
 ACCELERATIONS = (1, 2, 2, 3, 3, 4, 4, 4, 4, 4, 4, 4, 5, 6, 6, 8, 8, 8, 8, 8)
 NOISE_RANGE = (0.002, 0.07)
-STRIP_PIXELS = 9216
+# Narrow strips are cheap. Wide ones keep the network from relying on a border nearby.
+STRIP_PIXELS = (6144, 6144, 8192, 16384)
 POINT_MASK_SHARE, SEPARATE_SHARE, UNWHITENED_SHARE = 0.12, 0.22, 0.3
 # Maps cost more than a strip, so each scan gives several, spaced apart in the order of training.
 USES_PER_SCAN, SPACING = 4, 7
@@ -66,10 +67,8 @@ class Examples:
             mask = random_points(rng, (count, samples), scan.acceleration, embedded)
         else:
             count = energy.shape[1]
-            columns, lines = (
-                _window(rng, energy.sum(1), STRIP_PIXELS // count // 8 * 8),
-                slice(None),
-            )
+            width = int(rng.choice(STRIP_PIXELS)) // count // 8 * 8
+            columns, lines = _window(rng, energy.sum(1), width), slice(None)
             mask = random_lines(rng, count, scan.acceleration, scan.calibration * embedded)[:, None]
         maps, eigenvalues, truth = (
             array[..., columns, lines].contiguous()
