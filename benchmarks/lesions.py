@@ -78,7 +78,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path, help="the folder that the model was trained on")
     parser.add_argument("-o", "--output", type=Path, required=True, help="for the cache")
-    parser.add_argument("--slices", type=int, default=12)
+    parser.add_argument("--slices", type=int, default=8)
     parser.add_argument("--model", type=Path, help="in place of the packaged sampler")
     parser.add_argument("--redo", action="store_true", help="ignore the default's cached images")
     arguments = parser.parse_args()

@@ -25,16 +25,19 @@ def main() -> None:
     parser.add_argument("corpus", type=Path)
     parser.add_argument("-o", "--output", type=Path, required=True, help="for models and report")
     parser.add_argument("--anatomy", default="prostate", help="the one to train on")
-    parser.add_argument("--steps", type=int, default=250, help="of each training stage")
+    parser.add_argument("--others", nargs="+", default=["brain", "cardiac", "knee", "spine"])
+    parser.add_argument("--steps", type=int, default=200, help="of each training stage")
     parser.add_argument("--redo", action="store_true", help="ignore the default's cached images")
     arguments = parser.parse_args()
     corpus, output, known = arguments.corpus, arguments.output, arguments.anatomy.lower()
 
+    slices = list(read_corpus(corpus / MANIFEST))
+    if absent := {known, *arguments.others} - {item.anatomy for item in slices}:
+        parser.error(f"the corpus has no anatomy '{min(absent)}'")
     train([corpus], output, anatomy=[known], steps=arguments.steps)
 
-    slices = list(read_corpus(corpus / MANIFEST))
     chosen = held_out_slices([item for item in slices if item.anatomy == known], 1)
-    for anatomy in sorted({item.anatomy for item in slices} - {known}):
+    for anatomy in sorted({*arguments.others} - {known}):
         group = [item for item in slices if item.anatomy == anatomy]
         own = [item for item in group if item.subject == group[0].subject]
         chosen.append(own[len(own) // 2])

@@ -31,7 +31,7 @@ def read_corpus(manifest: Path) -> Iterator[Slice]:
 def read_array(path: Path, name: str) -> NDArray[np.generic]:
     """One array of numbers from an npz file."""
     try:
-        with np.lib.npyio.NpzFile(path) as file:
+        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:
             array = file[name]
     except (KeyError, ValueError, zipfile.BadZipFile) as error:
         raise RefusedError(f"not an npz file with an array '{name}'") from error

@@ -1,6 +1,5 @@
 """`biasrecon train`."""
 
-from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -62,9 +61,9 @@ def train(
 
     from node.cli.training_data import training_slices
     from recon_core.training import processes
+    from recon_core.training.loop import Plan
     from recon_core.training.stages import set_up
 
-    changes = {"steps": steps, "rate": rate, "samples": samples}
     with processes.joined(device) as place, progress_bar(not processes.is_first()) as progress:
         output.mkdir(parents=True, exist_ok=True)
         slices = training_slices(data, anatomy or [], str(place), output, progress)
@@ -73,7 +72,7 @@ def train(
         for name in stages:
             origin = _origin(name, start, output, is_first=name == stages[0])
             task, plan = set_up(name, slices, origin, size or Size.small, seed, place)
-            plan = replace(plan, **{key: value for key, value in changes.items() if value})
+            plan = Plan(steps or plan.steps, rate or plan.rate, samples or plan.samples)
             path = output / f"{name}.safetensors"
             _run(name, task, plan, path, progress)
             processes.wait_for_all()

@@ -28,8 +28,9 @@ class ConvDecoder(Reconstructor):
         problem = prepare(one, self.device)
         sense, (coils, *shape) = problem.sense, problem.data.shape[1:]
         rng = np.random.default_rng([self.options.seed, index])
-        network = _decoder(coils, shape, rng).to(self.device, memory_format=torch.channels_last)
-        code = _uniform(rng, 0, 1, (1, WIDTH, *FIRST_SHAPE)).to(self.device)
+        network = _decoder(coils, shape, rng).to(self.device)
+        code = _uniform(rng, 0, 1, (1, WIDTH, *FIRST_SHAPE))
+        code = code.to(self.device, memory_format=torch.channels_last)
 
         # The data is scaled to the untrained output, which suits the learning rate.
         gain = (power(to_complex(network(code))).sum() / power(problem.data).sum()).sqrt()

@@ -15,7 +15,7 @@ from recon_core.evaluation.cases import Image
 from recon_core.evaluation.embedding import Embedding
 
 ERROR_RANGE = 0.15
-STYLE = {"text.parse_math": False, "font.size": 9, "figure.constrained_layout.use": True}
+STYLE: Any = {"text.parse_math": False, "font.size": 9, "figure.constrained_layout.use": True}
 
 
 def picture(image: Image, top: float, colours: str = "gray") -> str:

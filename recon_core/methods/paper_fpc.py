@@ -12,6 +12,7 @@ from recon_core.methods.ddim import Trajectory
 from recon_core.operators import Sense
 from recon_core.problem import Problem
 from recon_core.simulation.fields import Rng
+from recon_core.solvers import Adam
 
 # The paper leaves these open. The split is that of SSDU (Yaman et al., 2020).
 HELD_OUT_SHARE, SPLIT_WIDTH, KEPT_CENTRE = 0.4, 0.25, 4
@@ -30,7 +31,7 @@ def split(problem: Problem, rng: Rng) -> tuple[Problem, Problem]:
     odds *= sampled.cpu().numpy()
     odds *= np.maximum(abs(rows + 0.5), abs(columns + 0.5)) > KEPT_CENTRE / 2
     drawn = np.zeros(shape, bool)
-    if count := min(round(HELD_OUT_SHARE * int(sampled.sum())), np.count_nonzero(odds)):
+    if count := min(round(HELD_OUT_SHARE * int(sampled.sum())), int((odds > 0).sum())):
         drawn.flat[rng.choice(odds.size, count, replace=False, p=odds.ravel() / odds.sum())] = True
     held_out = upload(drawn, sampled.device)
     return problem.only(sampled & ~held_out), problem.only(held_out)
@@ -43,7 +44,7 @@ class PriorCalibration:
         self.trajectory, self.held_out = trajectory, held_out
         self.delta = held_out.noise.new_ones(trajectory.prior.skips, 2).requires_grad_()
         self.held_out_error: float | None = None
-        self._optimiser = torch.optim.Adam([self.delta], RATE)
+        self._optimiser = Adam(self.delta, RATE)
 
     def update(self, gamma: Tensor) -> float:
         """One step of Adam on τ/2 ‖y_Γ − A_Γ f(δ)‖² + ½ ‖δ − 1‖², and one of the trajectory."""
@@ -53,7 +54,6 @@ class PriorCalibration:
             fitted = trajectory.fit(denoised, gamma)
             error = power(target.data - target.sense.forward(fitted)).sum()
             loss = TAU / 2 * error / len(fitted) + (self.delta - 1).square().sum() / 2
-            self._optimiser.zero_grad()
             loss.backward()
         self._optimiser.step()
         self.delta.clamp_(0, 2)

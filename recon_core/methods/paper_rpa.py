@@ -8,6 +8,7 @@ from torch import Tensor
 from recon_core.fourier import power
 from recon_core.methods.ddim import Trajectory
 from recon_core.simulation.fields import Rng, complex_normal
+from recon_core.solvers import Adam
 
 WINDOW, LEAST_PROGRESS = 5, 0.001
 # The paper leaves these open. ε is relative to the size of x, and large enough for bfloat16.
@@ -21,7 +22,7 @@ class ParameterAdaptation:
         self.trajectory, self.rng = trajectory, rng
         self.losses: list[float] = []
         self._log_gamma = trajectory.problem.noise.new_zeros(()).requires_grad_()
-        self._optimiser = torch.optim.Adam([self._log_gamma], RATE)
+        self._optimiser = Adam(self._log_gamma, RATE)
 
     @property
     def gamma(self) -> Tensor:
@@ -47,7 +48,6 @@ class ParameterAdaptation:
             response = (mu.conj() * (trajectory.fit(nudged, gamma) - fitted)).real.sum((1, 2, 3))
             count = 2 * trajectory.support.sum((1, 2, 3)).clamp(min=1)
             loss = (distance * response / (count * epsilon)).mean()
-            self._optimiser.zero_grad()
             loss.backward()
         self._optimiser.step()
         trajectory.advance(denoised, trajectory.fit(denoised, self.gamma))

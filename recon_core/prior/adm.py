@@ -1,6 +1,7 @@
 """The paper's network: an ADM U-Net (Dhariwal and Nichol, 2021) that predicts the noise."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -49,7 +50,7 @@ class AdmPrior(nn.Module):
         self.skips, self.multiple = len(widths) * (blocks + 1), 2 ** (len(widths) - 1)
         self.scale = scale
         attends = [level in attention for level in range(len(widths))]
-        self.unet = UNet2DModel(
+        self.unet: Any = UNet2DModel(
             in_channels=2,
             out_channels=outputs,
             block_out_channels=tuple(widths),

@@ -149,7 +149,7 @@ def test_fpc_lowers_the_held_out_error_of_a_spoilt_prior(scan):
     errors = []
     for rate in (0, 0.01):
         fpc = PriorCalibration(Trajectory(spoilt, given, 0, [0]), held_out)
-        fpc._optimiser.param_groups[0]["lr"] = rate
+        fpc._optimiser.rate = rate
         for _ in range(STEPS):
             fpc.update(torch.tensor(1.0))
         errors.append(fpc.held_out_error)
