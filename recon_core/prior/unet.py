@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from recon_core.prior import winograd
 from recon_core.prior.bands import scale_bands
 
 EMBEDDING = 64
@@ -24,8 +25,10 @@ class Conv(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         kernel = self.kernel.to(x.dtype).view(len(self.bias), self.size, self.size, -1)
-        padding = (self.size - self.stride) // 2
         bias = self.bias.to(x.dtype)
+        if (self.size, self.stride) == (3, 1) and winograd.pays(x, kernel):
+            return winograd.convolve(x, kernel, bias)
+        padding = (self.size - self.stride) // 2
         return functional.conv2d(x, kernel.permute(0, 3, 1, 2), bias, self.stride, padding)
 
 

@@ -7,6 +7,7 @@ import torch
 
 from recon_core import InputError, reconstruct
 from recon_core.fourier import power
+from recon_core.prior import winograd
 from recon_core.prior.bands import scale_bands
 from recon_core.prior.files import PACKAGED, load_model, save_model
 from recon_core.prior.guided import GuidedPrior
@@ -58,6 +59,14 @@ def test_the_guided_prior_starts_as_the_score_prior(score, images):
     found = guided(x, SIGMA, x, torch.ones(x.shape), torch.ones(1, 2), [], None).image[:, 0]
     expected = score(real, SIGMA)
     assert power(found - expected).mean() < 0.01 * power(real - expected).mean()
+
+
+@pytest.mark.parametrize("size", [(1, 1), (8, 12), (7, 5), (2, 33)])
+def test_winograd_equals_the_direct_convolution(size):
+    torch.manual_seed(0)
+    x, kernel, bias = torch.randn(2, 5, *size), torch.randn(7, 3, 3, 5), torch.randn(7)
+    direct = torch.nn.functional.conv2d(x, kernel.permute(0, 3, 1, 2), bias, padding=1)
+    torch.testing.assert_close(winograd.convolve(x, kernel, bias), direct, atol=2e-4, rtol=0)
 
 
 def test_packaged_weights_are_small_and_describe_themselves():
