@@ -8,6 +8,7 @@ from recon_core.sampling import Mask
 from recon_core.types import InputError
 
 OUTER_SHARE = 0.25
+LEAST_SAMPLES = 16  # Fewer come from a matrix so small that all of it is signal.
 DEAD_CHANNEL = 1e-5  # of the strongest noise variance
 
 
@@ -41,6 +42,8 @@ def estimate_noise(samples: Tensor) -> Tensor:
     What signal remains there gathers in the larger eigenvalues of the coil covariance. Eigenvalues
     of zero belong to dead or copied channels, and say nothing of the noise.
     """
+    if samples.shape[-1] < LEAST_SAMPLES:
+        return torch.zeros(len(samples), device=samples.device)
     variances = torch.linalg.eigvalsh(samples @ samples.mH / samples.shape[-1])
     alive = variances > DEAD_CHANNEL * variances[:, -1:]
     smaller_half = alive & (alive.cumsum(1) <= (alive.sum(1, keepdim=True) // 2).clamp(min=1))

@@ -52,7 +52,7 @@ def test_any_size_and_number_of_coils(seed):
 def test_tiny_matrices(shape, method):
     kspace = crop(head_kspace(1, 3, (32, 32), 0.0), *shape)
     image = np.abs(reconstruct(kspace, method).image)
-    assert np.linalg.norm(image - rss(kspace)) < 0.5 * np.linalg.norm(image)
+    assert np.linalg.norm(image - rss(kspace)) < 1e-4 * np.linalg.norm(image)
 
 
 @pytest.mark.parametrize("unit", [2.0**-80, 2.0**80])
