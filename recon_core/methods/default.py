@@ -10,10 +10,12 @@ from recon_core.coils.compression import SMALL_MATRIX
 from recon_core.methods.base import Reconstructor
 from recon_core.preparation import prepare
 from recon_core.sampler import sample
+from recon_core.sampling import sampling_mask
 from recon_core.types import Adaptation, Measurements
 
-# Per data step. Small matrices gain most from more, and can afford them.
-CG_STEPS, SMALL_MATRIX_CG_STEPS = 6, 12
+# Per data step. Only small matrices and high accelerations gain from more.
+CG_STEPS, MORE_CG_STEPS = 6, 12
+HIGH_ACCELERATION = 5
 
 
 class BiasRecon(Reconstructor):
@@ -30,7 +32,8 @@ class BiasRecon(Reconstructor):
         if adaptation.delta_kept:
             delta = torch.tensor(adaptation.delta, device=self.device).reshape(-1, 2)
         noise = assumed_noise(problem, self.options.rpa)
-        steps = SMALL_MATRIX_CG_STEPS if problem.pixels <= SMALL_MATRIX else CG_STEPS
+        is_sparse = sampling_mask(batch.kspace[0]).mean() < 1 / HIGH_ACCELERATION
+        steps = MORE_CG_STEPS if is_sparse or problem.pixels <= SMALL_MATRIX else CG_STEPS
         prior, factor = self.model.module, adaptation.gamma_factor
         x = sample(prior, problem.compressed(), delta, noise, factor, steps)
         return problem.image(x, denoise=True)
