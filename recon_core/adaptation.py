@@ -27,7 +27,7 @@ LEAST_UPDATES, MOST_UPDATES, SLICES_PER_UPDATE = 2, 8, 5
 DELTA_RATE, GAMMA_RATE = 0.02, 0.15
 TAU = 20.0  # the weight of the held-out error against ½ ‖δ − 1‖²
 MARGIN = 0.002  # by which a fitted value must lower the trial's error
-BLIND_NOISE = 0.015  # the one noise level that serves all scans best
+BLIND_NOISE = 0.03  # the one level that serves held-out scans best, over noise from 1% to 5%
 
 
 def assumed_noise(problem: Problem, rpa: bool) -> Tensor:
