@@ -9,13 +9,15 @@ from recon_core.adaptation import assumed_noise, fit_adaptation
 from recon_core.coils.compression import SMALL_MATRIX
 from recon_core.methods.base import Reconstructor
 from recon_core.preparation import prepare
+from recon_core.problem import Problem
 from recon_core.sampler import sample
 from recon_core.sampling import sampling_mask
 from recon_core.types import Adaptation, Measurements
 
 # Per data step. Only small matrices and high accelerations gain from more.
 CG_STEPS, MORE_CG_STEPS = 6, 12
-HIGH_ACCELERATION = 5
+LIGHT_ACCELERATION, HIGH_ACCELERATION = 2.2, 5
+CLEAN_NOISE = 0.003
 
 
 class BiasRecon(Reconstructor):
@@ -32,8 +34,24 @@ class BiasRecon(Reconstructor):
         if adaptation.delta_kept:
             delta = torch.tensor(adaptation.delta, device=self.device).reshape(-1, 2)
         noise = assumed_noise(problem, self.options.rpa)
-        is_sparse = sampling_mask(batch.kspace[0]).mean() < 1 / HIGH_ACCELERATION
-        steps = MORE_CG_STEPS if is_sparse or problem.pixels <= SMALL_MATRIX else CG_STEPS
+        acceleration = 1 / sampling_mask(batch.kspace[0]).mean()
+        needs_more = acceleration > HIGH_ACCELERATION or problem.pixels <= SMALL_MATRIX
+        steps = MORE_CG_STEPS if needs_more else CG_STEPS
         prior, factor = self.model.module, adaptation.gamma_factor
         x = sample(prior, problem.compressed(), delta, noise, factor, steps)
+        if acceleration < LIGHT_ACCELERATION:
+            x = _refit_if_clean(problem, x)
         return problem.image(x, denoise=True)
+
+
+def _refit_if_clean(problem: Problem, x: Tensor) -> Tensor:
+    """Clear the second map set where it holds no signal, and fit the data again.
+
+    The sampler leaves a trace there. In a scan with next to no noise, SENSE would be better.
+    """
+    is_signal = torch.sigmoid(20 * (problem.eigenvalues[:, 1] - 0.8))
+    cleared = torch.stack([x[:, 0], x[:, 1] * is_signal], 1)
+    gamma = (0.01 / problem.noise) ** 2
+    refitted = problem.fit_data(cleared, gamma, MORE_CG_STEPS, problem.signal_spread())
+    share = 1 / (1 + (problem.noise / CLEAN_NOISE) ** 4)
+    return x + share.reshape(-1, 1, 1, 1) * (refitted - x)

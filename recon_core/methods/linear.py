@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
 
 from recon_core.fourier import root_sum_of_squares, to_image
 from recon_core.methods.base import Reconstructor
@@ -26,19 +25,14 @@ class ZeroFilled(Reconstructor):
 
 
 class RegularisedSense(Reconstructor):
-    """Soft SENSE with ESPIRiT maps, and a Tikhonov weight that follows the noise.
-
-    Each map set is trusted as far as its eigenvalue says that it holds signal.
-    """
+    """Soft SENSE with ESPIRiT maps, and a Tikhonov weight that follows the noise."""
 
     def solve(self, batch: Measurements, adaptation: Adaptation, indices: Sequence[int]) -> Tensor:
         problem = prepare(batch, self.device)
         if batch.kspace[0].any(0).all():
             return problem.image(problem.zero_filled)
-        first, second = (problem.eigenvalues - 0.9).unbind(1)
-        spread = torch.stack([softplus(6 * first), 0.3 * softplus(20 * second)], 1)
         # Damping trades noise for fold-over, which only high accelerations make worthwhile.
         acceleration = 1 / problem.sense.mask.float().mean()
         gamma = 1 / (0.001 + (2 * (acceleration - 1) ** 2).clamp(max=16) * problem.noise**2)
-        zero = torch.zeros_like(problem.zero_filled)
+        zero, spread = torch.zeros_like(problem.zero_filled), problem.signal_spread()
         return problem.image(problem.compressed().fit_data(zero, gamma, SENSE_STEPS, spread))

@@ -24,7 +24,7 @@ def test_the_prior_beats_sense_and_sense_beats_zero_filling():
 
 
 @pytest.mark.parametrize("acceleration", [1, 2])
-@pytest.mark.parametrize("noise", [0.002, 0.01, 0.05])
+@pytest.mark.parametrize("noise", [0.0005, 0.002, 0.01, 0.05])
 def test_light_acceleration_is_no_worse_than_sense(acceleration, noise):
     kspace, truth = scan((96, 80), 8, noise=noise, acceleration=acceleration, calibration=24)
     ours, sense = (psnr(reconstruct(kspace, m).image, truth) for m in ("biasrecon", "sense"))
