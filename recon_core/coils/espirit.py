@@ -46,6 +46,12 @@ def espirit(
     return torch.stack([first, second], 1), values.clamp(0, 1)
 
 
+def presence(eigenvalues: Tensor) -> Tensor:
+    """1 for the first map set. For the second, near 1 where tissue wraps around and else near 0."""
+    second = torch.sigmoid(20 * (eigenvalues[:, 1] - 0.8))
+    return torch.stack([torch.ones_like(second), second], 1)
+
+
 def _image_operator(
     calibration: Tensor, shape: tuple[int, int], noise: Tensor, threshold: float
 ) -> Tensor:

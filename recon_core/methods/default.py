@@ -7,6 +7,7 @@ from torch import Tensor
 
 from recon_core.adaptation import assumed_noise, fit_adaptation
 from recon_core.coils.compression import SMALL_MATRIX
+from recon_core.coils.espirit import presence
 from recon_core.methods.base import Reconstructor
 from recon_core.preparation import prepare
 from recon_core.problem import Problem
@@ -49,8 +50,7 @@ def _refit_if_clean(problem: Problem, x: Tensor) -> Tensor:
 
     The sampler leaves a trace there. In a scan with next to no noise, SENSE would be better.
     """
-    is_signal = torch.sigmoid(20 * (problem.eigenvalues[:, 1] - 0.8))
-    cleared = torch.stack([x[:, 0], x[:, 1] * is_signal], 1)
+    cleared = x * presence(problem.eigenvalues)
     gamma = (0.01 / problem.noise) ** 2
     refitted = problem.fit_data(cleared, gamma, MORE_CG_STEPS, problem.signal_spread())
     share = 1 / (1 + (problem.noise / CLEAN_NOISE) ** 4)

@@ -11,6 +11,7 @@ from recon_core.prior import winograd
 from recon_core.prior.bands import scale_bands
 
 EMBEDDING = 64
+DEEP_LIMIT = 0.5  # as a root mean square over channels; held-out scans lose nothing by it
 
 
 class Conv(nn.Module):
@@ -35,8 +36,9 @@ class Conv(nn.Module):
 class Branch(nn.Module):
     """Two convolutions, modulated by the conditions (FiLM)."""
 
-    def __init__(self, width: int):
+    def __init__(self, width: int, is_limited: bool):
         super().__init__()
+        self.is_limited = is_limited
         self.first = Conv(width, width, 3)
         self.second = Conv(width, width, 3, gain=0.3)
         self.film = nn.Linear(EMBEDDING, 2 * width)
@@ -44,13 +46,17 @@ class Branch(nn.Module):
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
         scale, shift = self.film(embedding)[..., None, None].chunk(2, 1)
         x = torch.addcmul(shift.to(x.dtype), self.first(x), (1 + scale).to(x.dtype))
-        return self.second(functional.silu(x))
+        x = self.second(functional.silu(x))
+        if self.is_limited:
+            x = x * (x.square().mean(1, keepdim=True) / DEEP_LIMIT**2).clamp(min=1).rsqrt()
+        return x
 
 
 class UNet(nn.Module):
     """Works at half resolution and below, one level per width. Sides must divide by `multiple`.
 
     With `memory`, each level also reads what it ended with in the call before (self-conditioning).
+    That loop can run away in the deepest level, so its branches are limited at each pixel.
     """
 
     def __init__(
@@ -65,9 +71,10 @@ class UNet(nn.Module):
             [Conv(inputs, widths[0], 4, 2), *(Conv(a, b, 2, 2) for a, b in pairwise(widths))]
         )
         self.recall = nn.ModuleList(Conv(w, w, 1, gain=0) for w in widths if memory)
-        self.encode = nn.ModuleList(map(Branch, widths))
-        self.middle = Branch(widths[-1])
-        self.decode = nn.ModuleList(map(Branch, widths))
+        limited = [False] * (len(widths) - 1) + [memory]
+        self.encode = nn.ModuleList(map(Branch, widths, limited))
+        self.middle = Branch(widths[-1], memory)
+        self.decode = nn.ModuleList(map(Branch, widths, limited))
         self.up = nn.ModuleList(
             [
                 Conv(widths[0], 4 * outputs, 3, gain=0),

@@ -1,16 +1,19 @@
 import json
+from copy import deepcopy
 
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
 
-from recon_core import InputError, reconstruct
+from recon_core import InputError, Measurements, reconstruct
 from recon_core.fourier import power
+from recon_core.preparation import prepare
 from recon_core.prior import winograd
 from recon_core.prior.bands import scale_bands
 from recon_core.prior.files import PACKAGED, load_model, save_model
 from recon_core.prior.guided import GuidedPrior
+from recon_core.sampler import sample
 from recon_core.simulation.fields import complex_normal
 from tests.recon_core.scans import scan
 
@@ -100,3 +103,11 @@ def test_unusable_models_are_refused_with_the_cause(tmp_path):
     for path, cause in causes.items():
         with pytest.raises(InputError, match=cause):
             reconstruct(kspace, model=path)
+
+
+def test_the_deepest_level_cannot_run_away():
+    prior = deepcopy(load_model(PACKAGED / "sampler.safetensors", CPU).module)
+    for branch in (prior.network.encode[-1], prior.network.middle, prior.network.decode[-1]):
+        branch.first.kernel.mul_(8)
+    problem = prepare(Measurements(scan((96, 96))[0]), CPU)
+    assert sample(prior, problem).abs().max() < 1.5 * problem.zero_filled.abs().max() + 1
