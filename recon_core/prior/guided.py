@@ -56,7 +56,7 @@ class GuidedPrior(nn.Module):
 
     @classmethod
     def from_score(cls, score: ScorePrior) -> "GuidedPrior":
-        """Starts as that score prior on the first set: every added input and output is zero."""
+        """That score prior on the first set, its deepest level limited. All that is added is 0."""
         guided = cls(score.architecture["widths"])
         ours = guided.state_dict()
         for name, value in score.state_dict().items():

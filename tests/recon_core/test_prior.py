@@ -9,7 +9,7 @@ import torch
 from recon_core import InputError, Measurements, reconstruct
 from recon_core.fourier import power
 from recon_core.preparation import prepare
-from recon_core.prior import winograd
+from recon_core.prior import unet, winograd
 from recon_core.prior.bands import scale_bands
 from recon_core.prior.files import PACKAGED, load_model, save_model
 from recon_core.prior.guided import GuidedPrior
@@ -55,7 +55,8 @@ def test_the_packaged_score_prior_denoises(score, images):
     assert power(score(noisy, SIGMA) - clean).mean() < 0.3 * power(noisy - clean).mean()
 
 
-def test_the_guided_prior_starts_as_the_score_prior(score, images):
+def test_the_guided_prior_starts_as_the_score_prior_but_for_its_limit(score, images, monkeypatch):
+    monkeypatch.setattr(unet, "DEEP_LIMIT", 1e9)
     real = images[1].abs().to(torch.complex64)  # no phase for the guided prior to take out
     x = torch.stack([real, images[0]], 1)
     guided = GuidedPrior.from_score(score)

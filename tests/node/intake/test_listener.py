@@ -168,7 +168,10 @@ def test_only_listed_peers_may_connect(spool):
 
 
 def test_a_port_in_use_is_one_line(spool):
-    with listening(spool) as listener, pytest.raises(NodeError, match=r"already in use\): choose .* port$"):
+    with (
+        listening(spool) as listener,
+        pytest.raises(NodeError, match=r"already in use\): choose .* port$"),
+    ):
         MrdListener(Listener(port=listener.port), Limits(), spool, None)
 
 
