@@ -101,7 +101,7 @@ def load_settings(file: Path, prefix: str = "BIASRECON_") -> Settings:
         if unknown := [key for key in keys if key not in Settings.model_fields]:
             raise NodeError(f"{file}: unknown key {unknown[0]}{_suggestion(unknown[0])}")
         _check_environment(prefix)
-        return Settings(**keys, _env_prefix=prefix)
+        return Settings(**keys, _env_prefix=prefix)  # type: ignore[call-arg]
     except UnicodeDecodeError:
         raise NodeError(f"{file}: not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
