@@ -26,7 +26,7 @@ from node.errors import NodeError
 from node.states import State
 
 FORMAT = 1
-_CHECK_DISK_EVERY = 64 << 20
+_CHECK_DISK_EVERY = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -182,6 +182,8 @@ class Upload:
         self.size += self._file.write(data)
         self._digest.update(data)
         if self.size - self._checked_at > _CHECK_DISK_EVERY:
+            # Linux starts to write these pages at once, so the receipt waits less for its sync.
+            os.posix_fadvise(self._file.fileno(), self._checked_at, 0, os.POSIX_FADV_DONTNEED)
             self._checked_at = self.size
             self._spool.require_room()
 
