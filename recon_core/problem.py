@@ -5,7 +5,6 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
 
 from recon_core.coils.compression import column_coils, compression
 from recon_core.fourier import power, root_sum_of_squares
@@ -42,11 +41,6 @@ class Problem:
     def zero_filled(self) -> Tensor:
         """A^H y."""
         return self.sense.adjoint(self.data)
-
-    def signal_spread(self) -> Tensor:
-        """A spread that trusts each map set as far as its eigenvalue says that it holds signal."""
-        first, second = (self.eigenvalues - 0.9).unbind(1)
-        return torch.stack([softplus(6 * first), 0.3 * softplus(20 * second)], 1)
 
     def fit_data(
         self, prior: Tensor, gamma: Tensor, steps: int, spread: Tensor | None = None

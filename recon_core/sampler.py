@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from recon_core.prior.guided import GuidedPrior, scan_conditions, spread
+from recon_core.coils.espirit import spread
+from recon_core.prior.guided import GuidedPrior, scan_conditions
 from recon_core.problem import Problem
 
 

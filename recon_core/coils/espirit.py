@@ -10,6 +10,7 @@ from functools import lru_cache
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from recon_core.fourier import power
 
@@ -50,6 +51,17 @@ def presence(eigenvalues: Tensor) -> Tensor:
     """1 for the first map set. For the second, near 1 where tissue wraps around and else near 0."""
     second = torch.sigmoid(20 * (eigenvalues[:, 1] - 0.8))
     return torch.stack([torch.ones_like(second), second], 1)
+
+
+def spread(eigenvalues: Tensor, learned: Tensor | float = 0.0) -> Tensor:
+    """About 1 where a map set holds signal and near 0 elsewhere, as the network corrects it."""
+    return functional.softplus(6 * (eigenvalues - 0.9) + learned)
+
+
+def signal_spread(eigenvalues: Tensor) -> Tensor:
+    """The spread without a network to correct it, which is stricter with the second set."""
+    second = 0.3 * functional.softplus(20 * (eigenvalues[:, 1] - 0.9))
+    return torch.stack([spread(eigenvalues[:, 0]), second], 1)
 
 
 def _image_operator(

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from recon_core.adaptation import assumed_noise, fit_adaptation
 from recon_core.coils.compression import SMALL_MATRIX
-from recon_core.coils.espirit import presence
+from recon_core.coils.espirit import presence, signal_spread
 from recon_core.methods.base import Reconstructor
 from recon_core.preparation import prepare
 from recon_core.problem import Problem
@@ -52,6 +52,6 @@ def _refit_if_clean(problem: Problem, x: Tensor) -> Tensor:
     """
     cleared = x * presence(problem.eigenvalues)
     gamma = (0.01 / problem.noise) ** 2
-    refitted = problem.fit_data(cleared, gamma, MORE_CG_STEPS, problem.signal_spread())
+    refitted = problem.fit_data(cleared, gamma, MORE_CG_STEPS, signal_spread(problem.eigenvalues))
     share = 1 / (1 + (problem.noise / CLEAN_NOISE) ** 4)
     return x + share.reshape(-1, 1, 1, 1) * (refitted - x)

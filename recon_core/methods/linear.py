@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from recon_core.coils.espirit import signal_spread
 from recon_core.fourier import root_sum_of_squares, to_image
 from recon_core.methods.base import Reconstructor
 from recon_core.preparation import normalised, prepare
@@ -34,5 +35,5 @@ class RegularisedSense(Reconstructor):
         # Damping trades noise for fold-over, which only high accelerations make worthwhile.
         acceleration = 1 / problem.sense.mask.float().mean()
         gamma = 1 / (0.001 + (2 * (acceleration - 1) ** 2).clamp(max=16) * problem.noise**2)
-        zero, spread = torch.zeros_like(problem.zero_filled), problem.signal_spread()
+        zero, spread = torch.zeros_like(problem.zero_filled), signal_spread(problem.eigenvalues)
         return problem.image(problem.compressed().fit_data(zero, gamma, SENSE_STEPS, spread))

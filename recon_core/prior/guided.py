@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from recon_core.coils.espirit import spread
 from recon_core.fourier import power
 from recon_core.prior.denoiser import (
     WIDTHS,
@@ -100,11 +100,6 @@ def scan_conditions(noise: Tensor, mask: Tensor) -> Tensor:
     """The noise level and the acceleration, [batch, 2]."""
     acceleration = -(4 * mask.float().mean()).log()
     return torch.stack([level_condition(3 * noise), acceleration.expand_as(noise)], 1)
-
-
-def spread(eigenvalues: Tensor, learned: Tensor | float = 0.0) -> Tensor:
-    """About 1 where a map set holds signal and near 0 elsewhere, as the network corrects it."""
-    return functional.softplus(6 * (eigenvalues - 0.9) + learned)
 
 
 def _local_phase(x: Tensor) -> Tensor:
