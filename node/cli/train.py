@@ -48,6 +48,10 @@ def train(
     samples: Annotated[
         int | None, typer.Option(min=1, help="Samples per update and device.")
     ] = None,
+    sampler_steps: Annotated[
+        int | None,
+        typer.Option(min=1, max=100, help="The sampler's DDIM steps. Fewer make it faster."),
+    ] = None,
     seed: Seed = 0,
     device: Device = None,
 ) -> None:
@@ -71,7 +75,9 @@ def train(
         progress.print(f"{len(slices)} slices of {subjects} subjects, on {place}")
         for name in stages:
             origin = _origin(name, start, output, is_first=name == stages[0])
-            task, plan = set_up(name, slices, origin, size or Size.small, seed, place)
+            task, plan = set_up(
+                name, slices, origin, size or Size.small, seed, place, sampler_steps
+            )
             plan = Plan(steps or plan.steps, rate or plan.rate, samples or plan.samples)
             path = output / f"{name}.safetensors"
             _run(name, task, plan, path, progress)

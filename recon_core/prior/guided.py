@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from recon_core.coils.espirit import spread
 from recon_core.fourier import power
@@ -65,6 +66,15 @@ class GuidedPrior(nn.Module):
                 target, value = (v.view(len(v), 16, -1) for v in (target, value))
             target[tuple(map(slice, value.shape))] = value
         return guided
+
+    def with_steps(self, steps: int) -> "GuidedPrior":
+        """This network with its schedule spread over another number of steps, to be tuned again."""
+        other = GuidedPrior(self.network.widths, steps, self.cg_steps)
+        other.network = self.network
+        tuning = self.tuning.detach().view(1, 6, -1)
+        denoising = functional.interpolate(tuning[..., 1:], steps, mode="linear", align_corners=True)
+        other.tuning.data = torch.cat([tuning[..., :1], denoising], -1).flatten()
+        return other
 
     def schedule(self, noise: Tensor, assumed_noise: Tensor) -> Schedule:
         """σ for this noise level, and γ = (σ / σ_noise)² as far as the maps are exact."""

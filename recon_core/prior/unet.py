@@ -24,13 +24,24 @@ class Conv(nn.Module):
         self.kernel = nn.Parameter(torch.randn(outputs, fan_in) * gain / fan_in**0.5)
         self.bias = nn.Parameter(torch.zeros(outputs))
 
-    def forward(self, x: Tensor) -> Tensor:
-        kernel = self.kernel.to(x.dtype).view(len(self.bias), self.size, self.size, -1)
-        bias = self.bias.to(x.dtype)
-        if (self.size, self.stride) == (3, 1) and winograd.pays(x, kernel):
-            return winograd.convolve(x, kernel, bias)
-        padding = (self.size - self.stride) // 2
-        return functional.conv2d(x, kernel.permute(0, 3, 1, 2), bias, self.stride, padding)
+    def forward(self, x: Tensor, film: tuple[Tensor, Tensor] | None = None) -> Tensor:
+        """`film` is a gain and a shift for the result, each [batch, outputs]."""
+        if (self.size, self.stride) == (3, 1) and winograd.pays(x):
+            gain, shift = film or (x.new_ones(len(x), len(self.bias)), 0)
+            y = winograd.convolve(x.permute(0, 2, 3, 1), self.kernel, gain, gain * self.bias + shift)
+            return y.permute(0, 3, 1, 2)
+        kernel, bias = self.kernel.to(x.dtype), self.bias.to(x.dtype)
+        if self.size == self.stride:
+            patches = x.permute(0, 2, 3, 1).unflatten(2, (-1, self.size))
+            patches = patches.unflatten(1, (-1, self.size)).transpose(2, 3).flatten(3)
+            y = functional.linear(patches, kernel, bias).permute(0, 3, 1, 2)
+        else:
+            kernel = kernel.view(len(bias), self.size, self.size, -1).permute(0, 3, 1, 2)
+            y = functional.conv2d(x, kernel, bias, self.stride, (self.size - self.stride) // 2)
+        if film is None:
+            return y
+        gain, shift = (part[..., None, None].to(x.dtype) for part in film)
+        return torch.addcmul(shift, y, gain)
 
 
 class Branch(nn.Module):
@@ -44,9 +55,8 @@ class Branch(nn.Module):
         self.film = nn.Linear(EMBEDDING, 2 * width)
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
-        scale, shift = self.film(embedding)[..., None, None].chunk(2, 1)
-        x = torch.addcmul(shift.to(x.dtype), self.first(x), (1 + scale).to(x.dtype))
-        x = self.second(functional.silu(x))
+        scale, shift = self.film(embedding).chunk(2, 1)
+        x = self.second(functional.silu(self.first(x, (1 + scale, shift))))
         if self.is_limited:
             x = x * (x.square().mean(1, keepdim=True) / DEEP_LIMIT**2).clamp(min=1).rsqrt()
         return x
@@ -63,7 +73,7 @@ class UNet(nn.Module):
         self, inputs: int, outputs: int, conditions: int, widths: Sequence[int], memory: bool
     ):
         super().__init__()
-        self.multiple = 2 ** len(widths)
+        self.widths, self.multiple = list(widths), 2 ** len(widths)
         self.embed = nn.Sequential(
             nn.Linear(conditions, EMBEDDING), nn.SiLU(), nn.Linear(EMBEDDING, EMBEDDING), nn.SiLU()
         )

@@ -1,59 +1,82 @@
 """3 × 3 convolution by Winograd's F(4 × 4, 3 × 3), with the matrices of Lavin and Gray (2016).
 
-It needs a quarter of the multiplications, but moves more memory. That pays for wide layers on CPUs
-whose widest instructions are AVX2, for which torch has only the direct method in channels last.
+It needs a quarter of the multiplications. On a CPU, torch has only the direct method in channels
+last. Images are [batch, height, width, channels] here, and a kernel is [outputs, 3 × 3 × inputs].
 """
+
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
+from torch.nn.grad import conv2d_weight
+from torch.utils.weak import WeakTensorKeyDictionary
 
 TILE, PATCH = 4, 6
-LEAST_WIDTH = 64
-IS_AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
+TILES_AT_ONCE = 256  # so that their spectra stay in the cache
+_G = torch.tensor([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
+_TO_SPECTRUM = torch.kron(_G, _G)
+_SPECTRA = WeakTensorKeyDictionary()
 
 
-def _on_both_axes(rows: list[list[float]]) -> Tensor:
-    matrix = torch.tensor(rows, dtype=torch.float32)
-    return torch.kron(matrix, matrix)
+def pays(x: Tensor) -> bool:
+    return x.is_cpu and x.dtype == torch.float32
 
 
-_INPUT = _on_both_axes(
-    [
-        [4, 0, -5, 0, 1, 0],
-        [0, -4, -4, 1, 1, 0],
-        [0, 4, -4, -1, 1, 0],
-        [0, -2, -1, 2, 1, 0],
-        [0, 2, -1, -2, 1, 0],
-        [0, 4, 0, -5, 0, 1],
-    ]
-)
-_KERNEL = _on_both_axes([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]])
-_OUTPUT = _on_both_axes(
-    [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
-)
+def convolve(x: Tensor, kernel: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
+    """gain × (x convolved, with a padding of 1) + bias. Both are [batch, outputs]."""
+    if not (torch.is_grad_enabled() and (gain.requires_grad or bias.requires_grad)):
+        return _Convolution.apply(x, kernel, gain, bias)
+    plain = _Convolution.apply(x, kernel, torch.ones_like(gain), torch.zeros_like(bias))
+    return torch.addcmul(bias[:, None, None], plain, gain[:, None, None])
 
 
-def pays(x: Tensor, kernel: Tensor) -> bool:
-    """For a kernel [outputs, 3, 3, inputs]. Gradients are cheaper by the direct method."""
-    is_inference = not (x.requires_grad or kernel.requires_grad)
-    is_wide = min(x.shape[1], len(kernel)) >= LEAST_WIDTH
-    return IS_AVX2 and x.is_cpu and x.dtype == torch.float32 and is_wide and is_inference
+class _Convolution(torch.autograd.Function):
+    """It takes the gain and the bias as constants."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, kernel: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
+        context.kernel = kernel
+        context.save_for_backward(x if kernel.requires_grad else None, gain)
+        return _apply(x, _spectrum(kernel, is_adjoint=False), gain, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (x, gain), kernel = context.saved_tensors, context.kernel
+        gradient = gradient * gain[:, None, None]
+        ones = gain.new_ones(len(gain), kernel.shape[1] // 9)
+        for_x = _apply(gradient, _spectrum(kernel, is_adjoint=True), ones, torch.zeros_like(ones))
+        if x is None:
+            return for_x, None, None, None
+        x, gradient = x.permute(0, 3, 1, 2), gradient.permute(0, 3, 1, 2)
+        for_kernel = conv2d_weight(x, (len(kernel), x.shape[1], 3, 3), gradient, padding=1)
+        return for_x, for_kernel.permute(0, 2, 3, 1).flatten(1), None, None
 
 
-def convolve(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
-    """As `conv2d` with a padding of 1, for a kernel [outputs, 3, 3, inputs]. Channels last."""
-    batch, channels, height, width = x.shape
-    padding = (0, 0, 1, 1 + -width % TILE, 1, 1 + -height % TILE)
-    padded = functional.pad(x.permute(0, 2, 3, 1), padding)
-    patches = padded.unfold(1, PATCH, TILE).unfold(2, PATCH, TILE).permute(4, 5, 0, 1, 2, 3)
-    rows, columns = patches.shape[3:5]
+def _spectrum(kernel: Tensor, is_adjoint: bool) -> Tensor:
+    """[36, inputs, outputs], or the other way round. It is kept until the kernel changes."""
+    version, known = _SPECTRA.get(kernel, (None, {}))
+    if version != kernel._version:
+        _SPECTRA[kernel] = kernel._version, (known := {})
+    if is_adjoint not in known:
+        taps = kernel.detach().view(len(kernel), 9, -1)
+        taps = taps.flip(1).permute(1, 0, 2) if is_adjoint else taps.permute(1, 2, 0)
+        known[is_adjoint] = torch.tensordot(_TO_SPECTRUM, taps, 1)
+    return known[is_adjoint]
 
-    spectra = (_INPUT @ patches.reshape(PATCH**2, -1)).view(PATCH**2, -1, channels)
-    weights = (_KERNEL / 24**2) @ kernel.flatten(1, 2).transpose(0, 1).flatten(1)
-    products = spectra @ weights.view(PATCH**2, -1, channels).mT
-    tiles = (_OUTPUT @ products.flatten(1)).view(TILE, TILE, batch, rows, columns, -1)
 
-    image = x.new_empty(batch, rows, TILE, columns, TILE, len(bias))
-    torch.add(tiles.permute(2, 3, 0, 4, 1, 5), bias, out=image)
-    return image.flatten(3, 4).flatten(1, 2)[:, :height, :width].permute(0, 3, 1, 2)
+def _apply(x: Tensor, spectrum: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
+    from recon_core.prior import tiles  # Other devices and precisions need not load its compiler.
+
+    batch, height, width, inputs = x.shape
+    rows, columns, outputs = -(-height // TILE), -(-width // TILE), spectrum.shape[2]
+    result = x.new_empty(batch, rows, TILE, columns, TILE, outputs)
+    images, gains, biases = (a.detach().contiguous().numpy() for a in (x.flatten(2), gain, bias))
+    band = max(1, TILES_AT_ONCE // columns)
+    for first in range(0, batch * rows, band):
+        count = min(band, batch * rows - first)
+        spectra = x.new_empty(PATCH, PATCH, count, columns, inputs)
+        tiles.to_spectra(images, first, spectra.numpy())
+        products = torch.bmm(spectra.view(PATCH**2, -1, inputs), spectrum)
+        products = products.view(PATCH, PATCH, count, -1)
+        tiles.to_images(products.numpy(), first, gains, biases, result.numpy())
+    return result.view(batch, rows * TILE, -1, outputs)[:, :height, :width]

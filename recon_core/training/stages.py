@@ -39,6 +39,7 @@ def set_up(
     size: str,
     seed: int,
     device: torch.device,
+    sampler_steps: int | None = None,
 ) -> tuple[Task, Plan]:
     """The task of a stage and its usual plan. Without `start`, the network is new, of that size."""
     torch.manual_seed(seed)
@@ -48,7 +49,10 @@ def set_up(
             f"{start} is a model of kind '{origin.kind}', and the stage '{stage}' starts from "
             f"'{' or '.join(STARTS[stage])}'"
         )
-    model = _network(stage, origin, size).to(device)
+    model = _network(stage, origin, size)
+    if sampler_steps and isinstance(model, GuidedPrior):
+        model = model.with_steps(sampler_steps)
+    model.to(device)
     task: Task
     if isinstance(model, MoDL):
         task = MoDLTraining(model, slices, seed, is_new=origin is None)
