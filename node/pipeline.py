@@ -1,8 +1,8 @@
 """From a raw file to images. `biasrecon recon` and the service's workers both run this."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
-from dataclasses import dataclass
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -20,7 +20,7 @@ from adapters.mrd.reader import read_scan
 from adapters.scan import Identity, Protocol, RefusedError, Scan, Scanner, Series
 from node.intake.scanners import conventions_for
 from node.intake.settings import ScannerEntry
-from recon_core.types import Adaptation, InputError, Method, Options, Provenance, Result
+from recon_core.types import Adaptation, InputError, Method, Options, Provenance
 
 COMPANION: Method = "sense"
 Progress = Callable[[int], object]
@@ -81,10 +81,6 @@ def open_scan(
     )
 
 
-def methods_of(options: Options, companion: bool) -> list[Method]:
-    return list(dict.fromkeys([options.method, COMPANION] if companion else [options.method]))
-
-
 def reconstruct_scan(
     scan: Scan,
     options: Options,
@@ -94,45 +90,37 @@ def reconstruct_scan(
 ) -> Iterator[Reconstructed]:
     """Each series by `options.method`, and with `companion` by SENSE as well.
 
+    `progress` is called with the number of slices that all methods have just finished.
     It may raise RefusedError half way, so publish nothing before it has ended.
     """
+    each = [options]
+    if companion and options.method != COMPANION:
+        each.append(replace(options, method=COMPANION, model=None))
     scale = None  # One for the whole scan, so that echoes can be compared by their values.
     started = perf_counter()
-    for index, series in enumerate(scan.series()):
-        for method in methods_of(options, companion):
-            assembled = perf_counter()
-            result = _solve(series, options, method, executor, progress)
+    for index, series in enumerate(_one_ahead(scan.series())):
+        assembled = perf_counter()
+        try:
+            results = recon_core.reconstruct_each(series.measurements, each, progress, executor)
+        except InputError as error:
+            raise RefusedError(str(error)) from None
+        shared = {"assembly": assembled - started, "reconstruction": perf_counter() - assembled}
+        for result in results:
             solved = perf_counter()
             frames = series.to_frames(result.image)
             images = ImageSeries.of(scan, series, index, frames, result, scale)
             scale = scale or images.facts.scale
-            timings = {
-                "assembly": assembled - started,
-                "reconstruction": solved - assembled,
-                "framing": perf_counter() - solved,
-            }
+            timings = shared | {"framing": perf_counter() - solved}
+            shared = dict.fromkeys(shared, 0.0)  # The first method is charged for all.
             yield Reconstructed(images, result.adaptation, result.provenance, series.mask, timings)
-            started = perf_counter()
+        started = perf_counter()
 
 
-def _solve(
-    series: Series,
-    options: Options,
-    method: Method,
-    executor: Executor | None,
-    progress: Progress | None,
-) -> Result:
-    try:
-        return recon_core.reconstruct(
-            series.measurements,
-            method,
-            fpc=options.fpc,
-            rpa=options.rpa,
-            model=options.model if method == options.method else None,
-            device=options.device,
-            seed=options.seed,
-            progress=progress,
-            executor=executor,
-        )
-    except InputError as error:
-        raise RefusedError(str(error)) from None
+def _one_ahead(series: Iterator[Series]) -> Iterator[Series]:
+    """Assembles each series while the one before it is in use."""
+    with ThreadPoolExecutor(1, "assembly") as assembler:
+        current = next(series, None)
+        while current is not None:
+            following = assembler.submit(next, series, None)
+            yield current
+            current = following.result()

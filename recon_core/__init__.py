@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from recon_core.types import Adaptation, InputError, Measurements, Options, Provenance, Result
 
 if TYPE_CHECKING:
-    from recon_core.reconstruction import adapt, reconstruct, solve, warm_up
+    from recon_core.reconstruction import adapt, reconstruct, reconstruct_each, solve, warm_up
 
 __all__ = [
     "Adaptation",
@@ -16,6 +16,7 @@ __all__ = [
     "Result",
     "adapt",
     "reconstruct",
+    "reconstruct_each",
     "solve",
     "warm_up",
 ]

@@ -4,7 +4,9 @@ The outer samples are split three ways. The sampler gets most. Each update of th
 fresh share. A last share is never seen by the fit, and decides whether its result is kept.
 """
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle
 
 import numpy as np
 import torch
@@ -12,19 +14,19 @@ from torch import Tensor
 
 from recon_core.device import upload
 from recon_core.fourier import centre, power
+from recon_core.graphs import sample_or_replay
 from recon_core.operators import Sense
 from recon_core.prior.guided import GuidedPrior
 from recon_core.problem import Problem
-from recon_core.sampler import sample
 from recon_core.sampling import Mask, full_centre
-from recon_core.solvers import Adam
+from recon_core.solvers import TINY, Adam
 from recon_core.types import Adaptation, AdaptationStep, Options
 
 STRIP_COLUMNS = 32
 FIT_SHARE, TRIAL_SHARE = 0.15, 0.15
 LEAST_CENTRE, LEAST_OUTER_SAMPLES = 12, 4
-LEAST_UPDATES, MOST_UPDATES, SLICES_PER_UPDATE = 2, 8, 5
-DELTA_RATE, GAMMA_RATE = 0.02, 0.15
+MOST_UPDATES, SLICES_PER_UPDATE = 8, 20
+DELTA_RATE, GAMMA_RATE = 0.03, 0.3  # for one update; n updates go √n times as far
 TAU = 20.0  # the weight of the held-out error against ½ ‖δ − 1‖²
 MARGIN = 0.002  # by which a fitted value must lower the trial's error
 BLIND_NOISE = 0.03  # the one level that serves held-out scans best, over noise from 1% to 5%
@@ -37,78 +39,116 @@ def assumed_noise(problem: Problem, rpa: bool) -> Tensor:
 
 @dataclass(frozen=True)
 class _Predictor:
+    """The sampler on one strip."""
+
     prior: GuidedPrior
     problem: Problem
     noise: Tensor
 
-    def error(self, given: Mask, held_out: Mask, delta: Tensor | None, log_gamma: Tensor) -> Tensor:
-        """‖y − A x‖² / ‖y‖² on the held-out samples, for x made from the given ones alone."""
-        inputs, target = (
+    def errors(
+        self, given: Mask, held_out: list[Mask], delta: Tensor | None, log_gamma: Tensor
+    ) -> list[Tensor]:
+        """‖y − A x‖² / ‖y‖² on each held-out set, for x made from the given samples alone."""
+        inputs, *targets = (
             self.problem.only(upload(np.fft.ifftshift(mask), self.noise.device))
-            for mask in (given, held_out)
+            for mask in (given, *held_out)
         )
-        x = sample(self.prior, inputs, delta, self.noise, log_gamma.exp())
-        return power(target.data - target.sense.forward(x)).sum() / (
-            power(target.data).sum() + 1e-20
+        x = sample_or_replay(self.prior, inputs, delta, self.noise, log_gamma.exp())
+        return [
+            power(target.data - target.sense.forward(x)).sum() / (power(target.data).sum() + TINY)
+            for target in targets
+        ]
+
+
+class _Fit:
+    """Adam on δ and log γ, and the course that they take."""
+
+    def __init__(
+        self, skips: int, device: torch.device, updates: int, options: Options, gamma: float
+    ):
+        self.options, self.start_gamma = options, gamma
+        self.delta = torch.ones(skips, 2, device=device, requires_grad=options.fpc)
+        self.log_gamma = torch.zeros((), device=device, requires_grad=options.rpa)
+        self.optimisers = (
+            Adam(self.delta, DELTA_RATE / updates**0.5),
+            Adam(self.log_gamma, GAMMA_RATE / updates**0.5),
         )
+        self.course: list[AdaptationStep] = []
+
+    def update(self, predictor: _Predictor, given: Mask, held_out: Mask, trial: Mask) -> float:
+        """Lower the error on `held_out`. Returns the error on `trial` before the update."""
+        with torch.enable_grad():
+            error, on_trial = predictor.errors(given, [held_out, trial], self.delta, self.log_gamma)
+            loss = TAU * (error + TINY).log() + (self.delta - 1).square().sum() / 2
+            loss.backward()
+        for optimiser in self.optimisers:
+            optimiser.step()
+        self.delta.clamp_(0, 2)
+        losses = (error.item() if on else None for on in (self.options.fpc, self.options.rpa))
+        gamma = self.start_gamma * self.log_gamma.exp().item()
+        self.course.append(AdaptationStep(tuple(self.delta.flatten().tolist()), gamma, *losses))
+        return on_trial.item()
 
 
 @torch.no_grad()
-def fit_adaptation(prior: GuidedPrior, probe: Problem, slices: int, options: Options) -> Adaptation:
-    """Adapt to a series from a few of its slices. A longer series can afford more updates."""
+def fit_adaptation(
+    prior: GuidedPrior, probes: Iterable[Problem], slices: int, options: Options
+) -> Adaptation:
+    """Adapt to a series from a few of its slices, each a problem of its own with the same mask.
+
+    A longer series can afford more updates, which take the slices in turn.
+    """
     rng = np.random.default_rng(options.seed)
-    noise = assumed_noise(probe, options.rpa)
-    start_gamma = prior.schedule(probe.noise, noise).gamma[-1].median().item()
-    noise_level = probe.noise.median().item()
+    strips = [_strip(_as_lines(probe)).compressed() for probe in probes]
+    predictors = [_Predictor(prior, strip, assumed_noise(strip, options.rpa)) for strip in strips]
+    noise = torch.cat([strip.noise for strip in strips])
+    assumed = torch.cat([predictor.noise for predictor in predictors])
+    start_gamma = prior.schedule(noise, assumed).gamma[-1].median().item()
+    noise_level = noise.median().item()
     ones = (1.0,) * (2 * prior.skips)
-    probe = _as_lines(probe)
-    mask = np.fft.fftshift(probe.sense.mask.cpu().numpy())
+    mask = np.fft.fftshift(strips[0].sense.mask.cpu().numpy())
     outer = _outside_calibration(mask)
     if outer.sum() < LEAST_OUTER_SAMPLES:
         return Adaptation(noise_level, ones, start_gamma)
-    predictor = _Predictor(prior, _strip(probe).compressed(), noise)
     trial = _draw(rng, outer, TRIAL_SHARE)
     seen = mask & ~trial
 
-    # Fit.
-    delta = noise.new_ones(prior.skips, 2).requires_grad_(options.fpc)
-    log_gamma = noise.new_zeros(()).requires_grad_(options.rpa)
-    optimisers = Adam(delta, DELTA_RATE), Adam(log_gamma, GAMMA_RATE)
-    updates = min(max(slices // SLICES_PER_UPDATE, LEAST_UPDATES), MOST_UPDATES)
+    updates = min(1 + slices // SLICES_PER_UPDATE, MOST_UPDATES)
+    draws = [_draw(rng, outer & seen, FIT_SHARE) for _ in range(updates)]
     updates *= options.fpc or options.rpa
-    course = []
-    for _ in range(updates):
-        held_out = _draw(rng, outer & seen, FIT_SHARE)
-        with torch.enable_grad():
-            error = predictor.error(seen & ~held_out, held_out, delta, log_gamma)
-            loss = TAU * (error + 1e-20).log() + (delta - 1).square().sum() / 2
-            loss.backward()
-        losses = (error.item() if on else None for on in (options.fpc, options.rpa))
-        gamma = start_gamma * log_gamma.exp().item()
-        course.append(AdaptationStep(tuple(delta.flatten().tolist()), gamma, *losses))
-        for optimiser in optimisers:
-            optimiser.step()
-        delta.clamp_(0, 2)
+    fit = _Fit(prior.skips, noise.device, len(draws), options, start_gamma)
+    # The first update runs the unfitted sampler, so it also gives the trial its yardstick.
+    unfitted = [
+        fit.update(predictor, seen & ~held_out, held_out, trial)
+        for held_out, predictor in zip(draws[:updates], cycle(predictors))
+    ][:1]
+
+    def try_out(delta: Tensor | None, log_gamma: Tensor, known: Sequence[float] = ()) -> float:
+        errors = (
+            predictor.errors(seen & ~draws[0], [trial], delta, log_gamma)[0].item()
+            for predictor in predictors[len(known) :]
+        )
+        return float(np.mean([*known, *errors]))
 
     # Try γ, then δ, each against the best so far.
-    kept_gamma = torch.zeros_like(log_gamma)
-    best = predictor.error(seen, trial, None, kept_gamma).item()
+    kept_gamma = torch.zeros_like(fit.log_gamma)
+    best = try_out(None, kept_gamma, unfitted)
     gamma_kept = delta_kept = None
     if options.rpa:
-        tried = predictor.error(seen, trial, None, log_gamma).item()
+        tried = try_out(None, fit.log_gamma)
         if gamma_kept := tried < best * (1 - MARGIN):
-            best, kept_gamma = tried, log_gamma
+            best, kept_gamma = tried, fit.log_gamma
     if options.fpc:
-        tried = predictor.error(seen, trial, delta, kept_gamma).item()
+        tried = try_out(fit.delta, kept_gamma)
         if delta_kept := tried < best * (1 - MARGIN):
             best = tried
     factor = kept_gamma.exp().item()
     return Adaptation(
         noise_level=noise_level,
-        delta=tuple(delta.flatten().tolist()) if delta_kept else ones,
+        delta=fit.course[-1].delta if delta_kept else ones,
         gamma=start_gamma * factor,
         gamma_factor=factor,
-        course=tuple(course),
+        course=tuple(fit.course),
         delta_kept=delta_kept,
         gamma_kept=gamma_kept,
         fpc_stop=updates * options.fpc,

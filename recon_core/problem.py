@@ -43,21 +43,23 @@ class Problem:
         return self.sense.adjoint(self.data)
 
     def fit_data(
-        self, prior: Tensor, gamma: Tensor, steps: int, spread: Tensor | None = None
+        self, prior: Tensor | None, gamma: Tensor, steps: int, spread: Tensor | None = None
     ) -> Tensor:
         """P3: the x that lowers γ/2 ‖y − A x‖² + ½ ‖(x − prior) / spread‖², by conjugate gradient.
 
         γ is [batch] or one number. `spread` is the prior's uncertainty at each pixel, by default 1.
+        A prior of None is zero.
         """
-        damping = (1 / gamma).reshape(-1, 1, 1, 1).to(prior.dtype)
-        weight = torch.ones_like(damping) if spread is None else spread.to(prior.dtype)
+        misfit = self.zero_filled if prior is None else self.zero_filled - self.sense.normal(prior)
+        damping = (1 / gamma).reshape(-1, 1, 1, 1).to(misfit.dtype)
+        weight = torch.ones_like(damping) if spread is None else spread.to(misfit.dtype)
         change = conjugate_gradient(
             lambda u: torch.addcmul(weight * self.sense.normal(weight * u), damping, u),
-            weight * (self.zero_filled - self.sense.normal(prior)),
+            weight * misfit,
             steps,
             axes=(1, *self.sense.axes),
         )
-        return torch.addcmul(prior, weight, change)
+        return weight * change if prior is None else torch.addcmul(prior, weight, change)
 
     def only(self, mask: Tensor) -> "Problem":
         """The problem that a subset of the samples poses."""

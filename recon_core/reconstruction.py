@@ -1,10 +1,11 @@
 """The core's calls: `adapt` once per series, `solve` per batch, and `reconstruct` for both."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from recon_core import batching
+from recon_core.batch import Batch
 from recon_core.execution import batch_size, in_order, local_executor
 from recon_core.methods import load_method
 from recon_core.methods.base import Reconstructor
@@ -27,6 +29,14 @@ from recon_core.types import (
 )
 
 BATCHES_IN_FLIGHT = 64
+
+
+class _Order(NamedTuple):
+    """What a worker needs to solve a series by one method."""
+
+    options: Options
+    model_sha256: str | None
+    adaptation: Adaptation
 
 
 def reconstruct(
@@ -57,24 +67,37 @@ def reconstruct(
         kspace = kspace.numpy(force=True)
     series = kspace if isinstance(kspace, Measurements) else Measurements(np.asarray(kspace))
     options = Options(method, fpc, rpa, Path(model) if model else None, device, seed)
-    reconstructor = load_method(options)
-    provenance = reconstructor.provenance
+    return reconstruct_each(series, [options], progress, executor)[0]
+
+
+def reconstruct_each(
+    series: Measurements,
+    options: Sequence[Options],
+    progress: Callable[[int], object] | None = None,
+    executor: Executor | None = None,
+) -> list[Result]:
+    """As `reconstruct`, by several methods on one device. They share each slice's coil maps."""
+    if len({each.device for each in options}) != 1:
+        raise InputError("give one or more methods, all with the same device")
+    methods = list(map(load_method, options))
+    device, provenances = methods[0].device, [method.provenance for method in methods]
     runs = batching.runs(series)
-    adaptation = _adapt(reconstructor, series, runs)
+    adaptations = [_adapt(method, series, runs) for method in methods]
 
     slices, coils, lines, samples = series.kspace.shape
-    image = np.zeros((slices, lines, samples), np.complex64)
-    parts = list(batching.batches(runs, batch_size(reconstructor.device, coils, lines * samples)))
+    images = [np.zeros((slices, lines, samples), np.complex64) for _ in methods]
+    parts = list(batching.batches(runs, batch_size(device, coils, lines * samples)))
     report = progress or (lambda _: None)
     report(slices - sum(map(len, parts)))
-    task = partial(_solve_batch, options, provenance.model_sha256, adaptation)
-    pool = nullcontext(executor) if executor else local_executor(reconstructor.device, len(parts))
-    with pool as running:
+    hashes = (provenance.model_sha256 for provenance in provenances)
+    task = partial(_solve_batch, list(map(_Order, options, hashes, adaptations)))
+    with nullcontext(executor) if executor else local_executor(device, len(parts)) as running:
         jobs = (partial(running.submit, task, series[p.start : p.stop], p) for p in parts)
         for part, solved in zip(parts, in_order(jobs, BATCHES_IN_FLIGHT), strict=True):
-            image[part.start : part.stop] = solved
+            for image, some in zip(images, solved, strict=True):
+                image[part.start : part.stop] = some
             report(len(part))
-    return Result(image, adaptation, provenance)
+    return list(map(Result, images, adaptations, provenances))
 
 
 def adapt(series: Measurements, options: Options) -> Adaptation:
@@ -88,17 +111,20 @@ def solve(
     """The images of any slices of a series. `first` is the place of the first, which seeds it."""
     runs = batching.runs(batch)
     image = np.zeros((len(batch), *batch.kspace.shape[2:]), np.complex64)
-    reconstructor = load_method(options)
+    method = load_method(options)
     for run in runs:
         indices = range(first + run.start, first + run.stop)
         part = slice(run.start, run.stop)
-        image[part] = _solve_within_memory(reconstructor, adaptation, batch[part], indices)
+        slices = Batch(batch[part], indices, method.device)
+        image[part] = _solve_within_memory(method, adaptation, slices)
     return image
 
 
 def warm_up(options: Options) -> Provenance:
-    """Load the method and its model, so that the first scan does not wait for them."""
-    return load_method(options).provenance
+    """Load the method, its model and its kernels, so that the first scan does not wait for them."""
+    method = load_method(options)
+    method.warm_up()
+    return method.provenance
 
 
 @torch.no_grad()
@@ -108,36 +134,34 @@ def _adapt(reconstructor: Reconstructor, series: Measurements, runs: list[range]
     return reconstructor.adapt(batching.probe(series, runs), sum(map(len, runs)))
 
 
-def _solve_batch(
-    options: Options,
-    model_sha256: str | None,
-    adaptation: Adaptation,
-    batch: Measurements,
-    indices: range,
-) -> ComplexArray:
+def _solve_batch(orders: list[_Order], slices: Measurements, indices: range) -> list[ComplexArray]:
     """A pure function, so that any executor on any machine may run it."""
-    reconstructor = load_method(options)
-    found = reconstructor.provenance.model_sha256
-    if found != model_sha256:
-        raise InputError(f"a worker has other weights: SHA-256 {found}, not {model_sha256}")
-    return _solve_within_memory(reconstructor, adaptation, batch, indices)
+    methods = [load_method(order.options) for order in orders]
+    batch, images = Batch(slices, indices, methods[0].device), []
+    for method, order in zip(methods, orders, strict=True):
+        if (found := method.provenance.model_sha256) != order.model_sha256:
+            raise InputError(
+                f"a worker has other weights: SHA-256 {found}, not {order.model_sha256}"
+            )
+        images.append(_solve_within_memory(method, order.adaptation, batch))
+    return images
 
 
 @torch.no_grad()
 def _solve_within_memory(
-    reconstructor: Reconstructor, adaptation: Adaptation, batch: Measurements, indices: range
+    method: Reconstructor, adaptation: Adaptation, batch: Batch
 ) -> ComplexArray:
     """Solve the batch, in halves if it does not fit on the device."""
     try:
-        image = reconstructor.solve(batch, adaptation, indices).numpy(force=True)
+        image = method.solve(batch, adaptation).numpy(force=True)
     except torch.OutOfMemoryError:
         if len(batch) == 1:
             raise
     else:
         if not np.isfinite(image).all():
-            raise InputError(f"the reconstruction from slice {indices.start} on is not finite")
+            first = batch.indices.start
+            raise InputError(f"the reconstruction from slice {first} on is not finite")
         return image
+    batch.forget()
     halves = (slice(len(batch) // 2), slice(len(batch) // 2, None))
-    return np.concatenate(
-        [_solve_within_memory(reconstructor, adaptation, batch[h], indices[h]) for h in halves]
-    )
+    return np.concatenate([_solve_within_memory(method, adaptation, batch[h]) for h in halves])

@@ -7,6 +7,8 @@ from recon_core.coils.espirit import spread
 from recon_core.prior.guided import GuidedPrior, scan_conditions
 from recon_core.problem import Problem
 
+START_CG_STEPS = 2  # Training damps the first image so strongly that more change nothing.
+
 
 def sample(
     prior: GuidedPrior,
@@ -28,7 +30,7 @@ def sample(
 
     # Start from a regularised SENSE image, whose aliasing plays the part of the first noise.
     correction = torch.zeros_like(problem.zero_filled)
-    x = fitted = problem.fit_data(correction, gamma[0], cg_steps, spread(problem.eigenvalues))
+    x = fitted = problem.fit_data(None, gamma[0], START_CG_STEPS, spread(problem.eigenvalues))
     memory: list[Tensor] = []
     for t in range(1, prior.steps + 1):
         # P2: denoise.

@@ -83,7 +83,7 @@ class Options:
 
 @dataclass(frozen=True)
 class AdaptationStep:
-    """δ and γ at one step of the fit, and the losses that FPC and RPA saw there."""
+    """δ and γ after one update of the fit, and the losses that FPC and RPA saw before it."""
 
     delta: tuple[float, ...]
     gamma: float

@@ -18,7 +18,7 @@ from node.cli.opening import opened_scan, settings_of
 from node.cli.raw_input import Group, NoiseFile, OptionalConfig, RawFile, progress_bar
 from node.cli.terminal import printable
 from node.intake.scanners import orientation_hold
-from node.pipeline import methods_of, reconstruct_scan
+from node.pipeline import reconstruct_scan
 from recon_core.types import Method, Options
 
 
@@ -67,8 +67,7 @@ def _write(scan: Scan, options: Options, companion: bool, output: Path, source: 
     with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=output) as unfinished:
         written = {}
         with progress_bar() as bar:
-            total = scan.slice_count * len(methods_of(options, companion))
-            advance = partial(bar.advance, bar.add_task("Reconstructing", total=total))
+            advance = partial(bar.advance, bar.add_task("Reconstructing", total=scan.slice_count))
             for done in reconstruct_scan(scan, options, companion, progress=advance):
                 folder = Path(unfinished) / done.images.name
                 written[folder] = write_series(done.images, scan.identity, folder, source=source)

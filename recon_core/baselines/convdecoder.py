@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from recon_core.batch import Batch
 from recon_core.fourier import power, root_sum_of_squares
 from recon_core.methods.base import Reconstructor
-from recon_core.preparation import prepare
 from recon_core.prior.denoiser import to_complex
 from recon_core.simulation.fields import Rng
-from recon_core.types import Adaptation, Measurements
+from recon_core.types import Adaptation
 
 LAYERS, WIDTH, FIRST_SHAPE = 7, 256, (8, 4)
 STEPS, RATE = 2500, 0.008
@@ -21,13 +21,13 @@ STEPS, RATE = 2500, 0.008
 class ConvDecoder(Reconstructor):
     """It gives each coil's image, and uses no coil maps."""
 
-    def solve(self, batch: Measurements, adaptation: Adaptation, indices: Sequence[int]) -> Tensor:
-        return torch.cat([self._solve(batch[n : n + 1], index) for n, index in enumerate(indices)])
+    def solve(self, batch: Batch, adaptation: Adaptation) -> Tensor:
+        return torch.cat([self._solve(batch[n : n + 1]) for n in range(len(batch))])
 
-    def _solve(self, one: Measurements, index: int) -> Tensor:
-        problem = prepare(one, self.device)
+    def _solve(self, one: Batch) -> Tensor:
+        problem = one.problem
         sense, (coils, *shape) = problem.sense, problem.data.shape[1:]
-        rng = np.random.default_rng([self.options.seed, index])
+        rng = np.random.default_rng([self.options.seed, one.indices[0]])
         network = _decoder(coils, shape, rng).to(self.device)
         code = _uniform(rng, 0, 1, (1, WIDTH, *FIRST_SHAPE))
         code = code.to(self.device, memory_format=torch.channels_last)

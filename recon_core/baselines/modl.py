@@ -1,18 +1,17 @@
 """MoDL (Aggarwal et al., 2019): one small CNN and a data step, unrolled and trained end to end."""
 
 import math
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
+from recon_core.batch import Batch
 from recon_core.device import network_dtype
 from recon_core.methods.base import Reconstructor
-from recon_core.preparation import prepare
 from recon_core.prior.denoiser import to_channels, to_complex
 from recon_core.prior.unet import Conv
 from recon_core.problem import Problem
-from recon_core.types import Adaptation, Measurements
+from recon_core.types import Adaptation
 
 UNROLLS, CG_STEPS = 10, 10
 START_LAMBDA = 0.05
@@ -50,7 +49,7 @@ class MoDL(nn.Module):
 class MoDLReconstructor(Reconstructor):
     model_kinds = ("modl",)
 
-    def solve(self, batch: Measurements, adaptation: Adaptation, indices: Sequence[int]) -> Tensor:
+    def solve(self, batch: Batch, adaptation: Adaptation) -> Tensor:
         assert self.model
-        problem = prepare(batch, self.device).cropped()
+        problem = batch.problem.cropped()
         return problem.image(self.model.module(problem), denoise=True)

@@ -1,17 +1,17 @@
 """Compressed sensing with sigpy: FISTA on ½ ‖y − A x‖² + λ R(x), with λ following the noise."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 import sigpy
 import torch
 from torch import Tensor
 
+from recon_core.batch import Batch
 from recon_core.fourier import PLANE
 from recon_core.methods.base import Reconstructor
-from recon_core.preparation import prepare
-from recon_core.types import Adaptation, ComplexArray, Measurements
+from recon_core.types import Adaptation, ComplexArray
 
 Prox = Callable[[float, ComplexArray], ComplexArray]
 ITERATIONS, DUAL_ITERATIONS = 100, 2
@@ -21,11 +21,11 @@ MOST_SHIFT = 32
 
 
 class _Sparse(Reconstructor):
-    def solve(self, batch: Measurements, adaptation: Adaptation, indices: Sequence[int]) -> Tensor:
-        return torch.cat([self._solve(batch[n : n + 1], index) for n, index in enumerate(indices)])
+    def solve(self, batch: Batch, adaptation: Adaptation) -> Tensor:
+        return torch.cat([self._solve(batch[n : n + 1]) for n in range(len(batch))])
 
-    def _solve(self, one: Measurements, index: int) -> Tensor:
-        problem = prepare(one, self.device).cropped()
+    def _solve(self, one: Batch) -> Tensor:
+        problem = one.problem.cropped()
 
         def gradient(x: ComplexArray) -> ComplexArray:
             normal = problem.sense.normal(torch.from_numpy(x).to(self.device))
@@ -33,7 +33,9 @@ class _Sparse(Reconstructor):
 
         x = problem.zero_filled.numpy(force=True).copy()
         weight = LEAST_WEIGHT + WEIGHT_PER_VARIANCE * problem.noise.item() ** 2
-        prox = self._prox(x.shape, weight, np.random.default_rng([self.options.seed, index]))
+        prox = self._prox(
+            x.shape, weight, np.random.default_rng([self.options.seed, one.indices[0]])
+        )
         # The maps are orthonormal, so ‖A‖ ≤ 1 and the step may be 1.
         _finish(sigpy.alg.GradientMethod(gradient, x, 1.0, prox, True, max_iter=ITERATIONS))
         return problem.image(torch.from_numpy(x).to(self.device), denoise=True)

@@ -1,14 +1,15 @@
 """What every reconstruction method offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
+from recon_core.batch import Batch
 from recon_core.device import choose_device, network_dtype
 from recon_core.preparation import noise_level
+from recon_core.prior import winograd
 from recon_core.prior.files import PACKAGED, Model, load_model
 from recon_core.types import Adaptation, InputError, Measurements, Options, Provenance
 
@@ -45,13 +46,14 @@ class Reconstructor(ABC):
             model_sha256=self.model.sha256 if self.model else None,
         )
 
+    def warm_up(self) -> None:
+        if self.model:
+            winograd.load_for(self.device, network_dtype(self.device))
+
     def adapt(self, probe: Measurements, slices: int) -> Adaptation:
         """Learn about a series of so many slices from a few of them, which share one mask."""
         return Adaptation(noise_level(probe, self.device))
 
     @abstractmethod
-    def solve(self, batch: Measurements, adaptation: Adaptation, indices: Sequence[int]) -> Tensor:
-        """The complex images [batch, phase, readout] of slices that share one mask.
-
-        `indices` are their places in the series. With the seed, they fix any random numbers.
-        """
+    def solve(self, batch: Batch, adaptation: Adaptation) -> Tensor:
+        """The complex images [batch, phase, readout]."""

@@ -1,18 +1,16 @@
 """BiasRecon: the tuned sampler, with FPC and RPA fitted once per series."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
 from recon_core.adaptation import assumed_noise, fit_adaptation
+from recon_core.batch import Batch
 from recon_core.coils.compression import SMALL_MATRIX
 from recon_core.coils.espirit import presence, signal_spread
+from recon_core.graphs import sample_or_replay
 from recon_core.methods.base import Reconstructor
 from recon_core.preparation import prepare
 from recon_core.problem import Problem
-from recon_core.sampler import sample
-from recon_core.sampling import sampling_mask
 from recon_core.types import Adaptation, Measurements
 
 # Per data step. Only small matrices and high accelerations gain from more.
@@ -26,21 +24,21 @@ class BiasRecon(Reconstructor):
 
     def adapt(self, probe: Measurements, slices: int) -> Adaptation:
         assert self.model
-        return fit_adaptation(self.model.module, prepare(probe, self.device), slices, self.options)
+        probes = (prepare(probe[n : n + 1], self.device) for n in range(len(probe)))
+        return fit_adaptation(self.model.module, probes, slices, self.options)
 
-    def solve(self, batch: Measurements, adaptation: Adaptation, indices: Sequence[int]) -> Tensor:
+    def solve(self, batch: Batch, adaptation: Adaptation) -> Tensor:
         assert self.model
-        problem = prepare(batch, self.device)
+        problem = batch.problem
         delta = None
         if adaptation.delta_kept:
             delta = torch.tensor(adaptation.delta, device=self.device).reshape(-1, 2)
         noise = assumed_noise(problem, self.options.rpa)
-        acceleration = 1 / sampling_mask(batch.kspace[0]).mean()
-        needs_more = acceleration > HIGH_ACCELERATION or problem.pixels <= SMALL_MATRIX
+        needs_more = batch.acceleration > HIGH_ACCELERATION or problem.pixels <= SMALL_MATRIX
         steps = MORE_CG_STEPS if needs_more else CG_STEPS
         prior, factor = self.model.module, adaptation.gamma_factor
-        x = sample(prior, problem.compressed(), delta, noise, factor, steps)
-        if acceleration < LIGHT_ACCELERATION:
+        x = sample_or_replay(prior, batch.compressed, delta, noise, factor, steps)
+        if batch.acceleration < LIGHT_ACCELERATION:
             x = _refit_if_clean(problem, x)
         return problem.image(x, denoise=True)
 

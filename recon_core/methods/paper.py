@@ -3,12 +3,11 @@
 `adapt` finds δ and γ for each step. `solve` takes any slice of the series along that course.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from torch import Tensor
 
+from recon_core.batch import Batch
 from recon_core.methods.base import Reconstructor
 from recon_core.methods.ddim import STEPS, Trajectory
 from recon_core.methods.paper_fpc import PriorCalibration, split
@@ -46,10 +45,10 @@ class Paper(Reconstructor):
             held_out_error=fpc.held_out_error,
         )
 
-    def solve(self, batch: Measurements, adaptation: Adaptation, indices: Sequence[int]) -> Tensor:
+    def solve(self, batch: Batch, adaptation: Adaptation) -> Tensor:
         assert self.model
-        problem = prepare(batch, self.device).cropped()
-        trajectory = Trajectory(self.model.module, problem, self.options.seed, indices)
+        problem = batch.problem.cropped()
+        trajectory = Trajectory(self.model.module, problem, self.options.seed, batch.indices)
         for step in adaptation.course:
             delta = torch.tensor(step.delta, device=self.device).reshape(-1, 2)
             gamma = torch.tensor(step.gamma, device=self.device)

@@ -72,7 +72,9 @@ class GuidedPrior(nn.Module):
         other = GuidedPrior(self.network.widths, steps, self.cg_steps)
         other.network = self.network
         tuning = self.tuning.detach().view(1, 6, -1)
-        denoising = functional.interpolate(tuning[..., 1:], steps, mode="linear", align_corners=True)
+        denoising = functional.interpolate(
+            tuning[..., 1:], steps, mode="linear", align_corners=True
+        )
         other.tuning.data = torch.cat([tuning[..., :1], denoising], -1).flatten()
         return other
 

@@ -16,7 +16,7 @@ TWO, FOUR, EIGHT = np.float32(2), np.float32(4), np.float32(8)
 
 
 def _compiled(function: Callable[..., None]) -> Any:
-    options = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy"}
+    options: dict[str, Any] = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy"}
     try:
         return numba.njit(function, cache=True, **options)
     except RuntimeError:  # This user may write nowhere, so each process compiles for itself.

@@ -28,7 +28,9 @@ class Conv(nn.Module):
         """`film` is a gain and a shift for the result, each [batch, outputs]."""
         if (self.size, self.stride) == (3, 1) and winograd.pays(x):
             gain, shift = film or (x.new_ones(len(x), len(self.bias)), 0)
-            y = winograd.convolve(x.permute(0, 2, 3, 1), self.kernel, gain, gain * self.bias + shift)
+            y = winograd.convolve(
+                x.permute(0, 2, 3, 1), self.kernel, gain, gain * self.bias + shift
+            )
             return y.permute(0, 3, 1, 2)
         kernel, bias = self.kernel.to(x.dtype), self.bias.to(x.dtype)
         if self.size == self.stride:

@@ -4,8 +4,11 @@ It needs a quarter of the multiplications. On a CPU, torch has only the direct m
 last. Images are [batch, height, width, channels] here, and a kernel is [outputs, 3 × 3 × inputs].
 """
 
+from functools import cache
+from types import ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.grad import conv2d_weight
@@ -14,12 +17,19 @@ from torch.utils.weak import WeakTensorKeyDictionary
 TILE, PATCH = 4, 6
 TILES_AT_ONCE = 256  # so that their spectra stay in the cache
 _G = torch.tensor([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
-_TO_SPECTRUM = torch.kron(_G, _G)
+_FROM_TAPS = torch.kron(_G, _G)
 _SPECTRA = WeakTensorKeyDictionary()
 
 
 def pays(x: Tensor) -> bool:
     return x.is_cpu and x.dtype == torch.float32
+
+
+def load_for(device: torch.device, dtype: torch.dtype) -> None:
+    """Load or compile the loops now, if a network on that device would need them."""
+    x = torch.ones(1, 1, 1, 1, dtype=dtype, device=device)
+    if pays(x):
+        convolve(x, torch.ones(1, 9), torch.ones(1, 1), torch.ones(1, 1))
 
 
 def convolve(x: Tensor, kernel: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
@@ -60,23 +70,29 @@ def _spectrum(kernel: Tensor, is_adjoint: bool) -> Tensor:
     if is_adjoint not in known:
         taps = kernel.detach().view(len(kernel), 9, -1)
         taps = taps.flip(1).permute(1, 0, 2) if is_adjoint else taps.permute(1, 2, 0)
-        known[is_adjoint] = torch.tensordot(_TO_SPECTRUM, taps, 1)
+        known[is_adjoint] = torch.tensordot(_FROM_TAPS, taps, 1)
     return known[is_adjoint]
 
 
 def _apply(x: Tensor, spectrum: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
-    from recon_core.prior import tiles  # Other devices and precisions need not load its compiler.
-
     batch, height, width, inputs = x.shape
     rows, columns, outputs = -(-height // TILE), -(-width // TILE), spectrum.shape[2]
-    result = x.new_empty(batch, rows, TILE, columns, TILE, outputs)
-    images, gains, biases = (a.detach().contiguous().numpy() for a in (x.flatten(2), gain, bias))
+    images, gains, biases = (np.ascontiguousarray(a.detach().numpy()) for a in (x, gain, bias))
+    result = np.empty((batch, rows, TILE, columns, TILE, outputs), np.float32)
     band = max(1, TILES_AT_ONCE // columns)
     for first in range(0, batch * rows, band):
         count = min(band, batch * rows - first)
-        spectra = x.new_empty(PATCH, PATCH, count, columns, inputs)
-        tiles.to_spectra(images, first, spectra.numpy())
-        products = torch.bmm(spectra.view(PATCH**2, -1, inputs), spectrum)
-        products = products.view(PATCH, PATCH, count, -1)
-        tiles.to_images(products.numpy(), first, gains, biases, result.numpy())
-    return result.view(batch, rows * TILE, -1, outputs)[:, :height, :width]
+        spectra = np.empty((PATCH, PATCH, count, columns, inputs), np.float32)
+        _loops().to_spectra(images.reshape(batch, height, -1), first, spectra)
+        products = torch.bmm(torch.from_numpy(spectra.reshape(PATCH**2, -1, inputs)), spectrum)
+        spectra = products.numpy().reshape(PATCH, PATCH, count, -1)
+        _loops().to_images(spectra, first, gains, biases, result)
+    return torch.from_numpy(result.reshape(batch, rows * TILE, -1, outputs)[:, :height, :width])
+
+
+@cache
+def _loops() -> ModuleType:
+    """Loaded on first use, since other devices and precisions need not wait for their compiler."""
+    from recon_core.prior import tiles
+
+    return tiles

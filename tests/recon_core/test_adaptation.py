@@ -46,7 +46,7 @@ def test_fpc_repairs_a_miscalibrated_prior(monkeypatch):
     monkeypatch.setattr(prior.network, "forward", weak_skips)
     problem = prepare(Measurements(scan((128, 96), 8)[0]), torch.device("cpu"))
     adapted, plain = (
-        adaptation.fit_adaptation(prior, problem, 40, Options(fpc=on, rpa=False))
+        adaptation.fit_adaptation(prior, [problem], 80, Options(fpc=on, rpa=False))
         for on in (True, False)
     )
     assert adapted.delta_kept
@@ -55,19 +55,35 @@ def test_fpc_repairs_a_miscalibrated_prior(monkeypatch):
 
 @pytest.mark.parametrize("acceleration", [1, 3])
 def test_the_fit_never_sees_the_samples_that_judge_it(monkeypatch, acceleration):
-    calls, error = [], adaptation._Predictor.error
+    calls, errors = [], adaptation._Predictor.errors
 
     def record(self, given, held_out, *rest):
-        calls.append((given, held_out))
-        return error(self, given, held_out, *rest)
+        calls.append((given, held_out[0]))
+        return errors(self, given, held_out, *rest)
 
-    monkeypatch.setattr(adaptation._Predictor, "error", record)
+    monkeypatch.setattr(adaptation._Predictor, "errors", record)
+    monkeypatch.setattr(adaptation, "SLICES_PER_UPDATE", 1)
     updates = reconstruct(scan(acceleration=acceleration)[0]).adaptation.fpc_stop
     trial = calls[-1][1]
     assert trial.any()
     assert not trial[:, 25:39].any()  # the calibration lines, which the maps have seen
     assert not any((given & held_out).any() for given, held_out in calls)
     assert not any(((given | held_out) & trial).any() for given, held_out in calls[:updates])
+
+
+@pytest.mark.parametrize("probes", [1, 3])
+def test_a_fit_that_has_not_moved_ties_with_the_trials_yardstick(monkeypatch, probes):
+    prior = load_model(PACKAGED / "sampler.safetensors", torch.device("cpu")).module
+    problems = [prepare(Measurements(scan(seed=n)[0]), torch.device("cpu")) for n in range(probes)]
+    monkeypatch.setattr(adaptation, "DELTA_RATE", 0.0)
+    monkeypatch.setattr(adaptation, "GAMMA_RATE", 0.0)
+    errors = []
+    for margin, is_kept in ((1e-3, False), (-1e-3, True)):
+        monkeypatch.setattr(adaptation, "MARGIN", margin)
+        found = adaptation.fit_adaptation(prior, problems, 40, Options())
+        assert (found.delta_kept, found.gamma_kept) == (is_kept, is_kept)
+        errors.append(found.held_out_error)
+    assert errors[0] == pytest.approx(errors[1], rel=1e-3)
 
 
 def test_adam_takes_the_steps_of_torchs():

@@ -1,10 +1,13 @@
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 
-from recon_core import Measurements, reconstruct
+from recon_core import Measurements, Options, batch, reconstruct, reconstruct_each
 from recon_core.methods.linear import RegularisedSense
 from recon_core.preparation import prepare
 from recon_core.prior import denoiser
@@ -63,3 +66,29 @@ def test_an_executor_gives_the_same_pixels_and_the_thread_count_is_left_alone():
     assert torch.get_num_threads() == threads
     with ThreadPoolExecutor(1) as executor:
         np.testing.assert_array_equal(reconstruct(kspace, executor=executor).image, local)
+
+
+def test_methods_together_share_the_maps_and_give_their_own_pixels(monkeypatch):
+    kspace, _ = scan(slices=3)
+    methods = ("biasrecon", "sense", "zero-filled")
+    alone = [reconstruct(kspace, method) for method in methods]
+    prepared = []
+    monkeypatch.setattr(
+        batch, "prepare", lambda *all: prepared.append(len(all[0])) or prepare(*all)
+    )
+    together = reconstruct_each(Measurements(kspace), list(map(Options, methods)))
+    assert sum(prepared) == 3
+    for ours, theirs in zip(together, alone, strict=True):
+        np.testing.assert_array_equal(ours.image, theirs.image)
+        assert (ours.adaptation, ours.provenance) == (theirs.adaptation, theirs.provenance)
+
+
+def test_the_loops_compile_for_a_user_who_may_write_nowhere():
+    nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": ""}
+    script = (
+        "import torch; from recon_core.prior import tiles, winograd;"
+        "winograd.load_for(torch.device('cpu'), torch.float32);"
+        "print(tiles.to_images.stats.cache_path, len(tiles.to_images.signatures))"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script], env=os.environ | nowhere)
+    assert output.split() == [b"None", b"1"]

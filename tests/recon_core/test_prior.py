@@ -65,12 +65,30 @@ def test_the_guided_prior_starts_as_the_score_prior_but_for_its_limit(score, ima
     assert power(found - expected).mean() < 0.01 * power(real - expected).mean()
 
 
-@pytest.mark.parametrize("size", [(1, 1), (8, 12), (7, 5), (2, 33)])
-def test_winograd_equals_the_direct_convolution(size):
+@pytest.mark.parametrize("size", [(1, 1), (8, 12), (7, 5), (2, 33), (70, 66)])
+@pytest.mark.parametrize("learning", ["x", "all"])
+def test_winograd_equals_the_direct_convolution_and_its_gradients(size, learning):
     torch.manual_seed(0)
-    x, kernel, bias = torch.randn(2, 5, *size), torch.randn(7, 3, 3, 5), torch.randn(7)
-    direct = torch.nn.functional.conv2d(x, kernel.permute(0, 3, 1, 2), bias, padding=1)
-    torch.testing.assert_close(winograd.convolve(x, kernel, bias), direct, atol=2e-4, rtol=0)
+    x, kernel, gain, bias = parts = [
+        torch.randn(shape) for shape in ((2, *size, 5), (7, 45), (2, 7), (2, 7))
+    ]
+    learned = [part.requires_grad_() for part in ([x] if learning == "x" else parts)]
+    taps = kernel.view(7, 3, 3, 5).permute(0, 3, 1, 2)
+    direct = torch.nn.functional.conv2d(x.permute(0, 3, 1, 2), taps, padding=1).permute(0, 2, 3, 1)
+    direct = direct * gain[:, None, None] + bias[:, None, None]
+    weights = torch.randn_like(direct)
+    expected, found = (
+        (y, *torch.autograd.grad((y * weights).sum(), learned))
+        for y in (direct, winograd.convolve(*parts))
+    )
+    for ours, theirs in zip(found, expected, strict=True):
+        torch.testing.assert_close(ours, theirs, atol=1e-4 * theirs.abs().max().item(), rtol=0)
+
+
+def test_winograd_follows_a_kernel_that_is_being_trained():
+    x, kernel, ones = torch.ones(1, 3, 3, 1), torch.ones(1, 9), torch.ones(1, 1)
+    assert winograd.convolve(x, kernel, ones, ones)[0, 1, 1] == pytest.approx(10, abs=1e-4)
+    assert winograd.convolve(x, kernel.mul_(2), ones, ones)[0, 1, 1] == pytest.approx(19, abs=1e-4)
 
 
 def test_packaged_weights_are_small_and_describe_themselves():

@@ -85,14 +85,14 @@ def test_replay_gives_the_same_pixels_whatever_the_settings_are_now(clinic):
 def test_replay_notices_other_pixels(clinic, monkeypatch):
     import recon_core
 
-    reconstruct = recon_core.reconstruct
+    reconstruct = recon_core.reconstruct_each
 
     def dimmer(*arguments, **keywords):
-        result = reconstruct(*arguments, **keywords)
-        result.image[0] *= 0.99
-        return result
+        results = reconstruct(*arguments, **keywords)
+        results[0].image[0] *= 0.99
+        return results
 
-    monkeypatch.setattr(recon_core, "reconstruct", dimmer, raising=False)
+    monkeypatch.setattr(recon_core, "reconstruct_each", dimmer, raising=False)
     output = clinic.run("audit", "replay", clinic.plain["id"])
     assert output.status == 1 and "differs by up to 0.0" in output.out
     assert clinic.run("audit", "replay", clinic.plain["id"], "--tolerance", 0.02).status == 0
