@@ -85,8 +85,8 @@ def _apply(x: Tensor, spectrum: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
         spectra = np.empty((PATCH, PATCH, count, columns, inputs), np.float32)
         _loops().to_spectra(images.reshape(batch, height, -1), first, spectra)
         products = torch.bmm(torch.from_numpy(spectra.reshape(PATCH**2, -1, inputs)), spectrum)
-        spectra = products.numpy().reshape(PATCH, PATCH, count, -1)
-        _loops().to_images(spectra, first, gains, biases, result)
+        rows_of_tiles = products.numpy().reshape(PATCH, PATCH, count, -1)
+        _loops().to_images(rows_of_tiles, first, gains, biases, result)
     return torch.from_numpy(result.reshape(batch, rows * TILE, -1, outputs)[:, :height, :width])
 
 
