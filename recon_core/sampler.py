@@ -35,7 +35,7 @@ def sample(
     for t in range(1, prior.steps + 1):
         # P2: denoise.
         denoised, doubt, memory = prior(
-            x, sigma[t], correction, problem.eigenvalues, scan, memory, delta
+            x, sigma[t], correction, problem.eigenvalues, scan, memory, delta, prior.depths[t - 1]
         )
         # P3: fit the data, most where the prior is least sure.
         previous, fitted = fitted, problem.fit_data(denoised, gamma[t], cg_steps, doubt)

@@ -52,6 +52,7 @@ def run_network(
     conditions: Tensor,
     delta: Tensor | None,
     memory: Sequence[Tensor] = (),
+    depth: int | None = None,
 ) -> tuple[Tensor, list[Tensor]]:
     """Run on any size, channels last and in the device's fastest precision. Returns float32."""
     height, width = channels.shape[-2:]
@@ -59,7 +60,7 @@ def run_network(
     padding = (0, -width % network.multiple, 0, -height % network.multiple)
     if any(padding):
         channels = functional.pad(channels, padding, mode="replicate")
-    output, remembered = network(channels, conditions, delta, memory)
+    output, remembered = network(channels, conditions, delta, memory, depth)
     output = output[..., :height, :width]
     return output.to(torch.float32, memory_format=torch.contiguous_format), remembered
 

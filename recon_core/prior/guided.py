@@ -21,7 +21,8 @@ from recon_core.prior.denoiser import (
 )
 from recon_core.prior.unet import UNet
 
-STEPS, CG_STEPS = 8, 5
+STEPS, CG_STEPS = 6, 5
+FULL_STEPS = 2
 PHASE_BLUR, PHASE_FLOOR = 2.0, 0.02  # in pixels, and as a share of bright tissue
 
 
@@ -43,14 +44,30 @@ class Estimate(NamedTuple):
 
 
 class GuidedPrior(nn.Module):
-    """A denoiser for both map sets that also sees what the last data step changed."""
+    """A denoiser for both map sets that also sees what the last data step changed.
+
+    `depths` is the number of the network's levels that run in each step, by default all.
+    """
 
     def __init__(
-        self, widths: Sequence[int] = WIDTHS, steps: int = STEPS, cg_steps: int = CG_STEPS
+        self,
+        widths: Sequence[int] = WIDTHS,
+        steps: int = STEPS,
+        cg_steps: int = CG_STEPS,
+        depths: Sequence[int] | None = None,
     ):
         super().__init__()
-        self.architecture = {"widths": list(widths), "steps": steps, "cg_steps": cg_steps}
         self.skips, self.steps, self.cg_steps = len(widths), steps, cg_steps
+        self.depths = list(depths or [self.skips] * steps)
+        allowed = set(range(1, self.skips + 1))
+        if len(self.depths) != steps or self.depths[0] != self.skips or set(self.depths) - allowed:
+            raise ValueError(f"the depths {self.depths} do not fit its steps and levels")
+        self.architecture = {
+            "widths": list(widths),
+            "steps": steps,
+            "cg_steps": cg_steps,
+            "depths": self.depths,
+        }
         # In: two images, two corrections, two eigenvalues. Out: two images, two spreads.
         self.network = UNet(10, 6, 3, widths, memory=True)
         self.tuning = nn.Parameter(torch.zeros(6 * (steps + 1)))
@@ -58,7 +75,7 @@ class GuidedPrior(nn.Module):
     @classmethod
     def from_score(cls, score: ScorePrior) -> "GuidedPrior":
         """That score prior on the first set, its deepest level limited. All that is added is 0."""
-        guided = cls(score.architecture["widths"])
+        guided = cls(score.network.widths, depths=_depths(STEPS, score.skips))
         ours = guided.state_dict()
         for name, value in score.state_dict().items():
             target = ours[name].zero_()
@@ -69,7 +86,7 @@ class GuidedPrior(nn.Module):
 
     def with_steps(self, steps: int) -> "GuidedPrior":
         """This network with its schedule spread over another number of steps, to be tuned again."""
-        other = GuidedPrior(self.network.widths, steps, self.cg_steps)
+        other = GuidedPrior(self.network.widths, steps, self.cg_steps, _depths(steps, self.skips))
         other.network = self.network
         tuning = self.tuning.detach().view(1, 6, -1)
         denoising = functional.interpolate(
@@ -96,6 +113,7 @@ class GuidedPrior(nn.Module):
         scan: Tensor,
         memory: Sequence[Tensor],
         delta: Tensor | None,
+        depth: int | None = None,
     ) -> Estimate:
         """P2 on x [batch, 2, height, width]. `scan` holds the conditions of `scan_conditions`."""
         gain_in, gain_skip, gain_out = preconditioning(sigma)
@@ -103,7 +121,9 @@ class GuidedPrior(nn.Module):
         channels, correction = to_channels(x * phase.conj()), correction * phase.conj()
         inputs = [gain_in * channels, to_channels(correction) / sigma, 2 * eigenvalues - 1]
         conditions = torch.cat([level_condition(sigma.reshape(-1, 1)), scan], 1)
-        output, memory = run_network(self.network, torch.cat(inputs, 1), conditions, delta, memory)
+        output, memory = run_network(
+            self.network, torch.cat(inputs, 1), conditions, delta, memory, depth
+        )
         image = to_complex(torch.addcmul(gain_skip * channels, gain_out, output[:, :4]))
         return Estimate(image * phase, spread(eigenvalues, output[:, 4:]), memory)
 
@@ -112,6 +132,12 @@ def scan_conditions(noise: Tensor, mask: Tensor) -> Tensor:
     """The noise level and the acceleration, [batch, 2]."""
     acceleration = -(4 * mask.float().mean()).log()
     return torch.stack([level_condition(3 * noise), acceleration.expand_as(noise)], 1)
+
+
+def _depths(steps: int, levels: int) -> list[int]:
+    """Coarse features settle early. Later steps reuse the deepest, and every other one all."""
+    later = [max(1, levels - 1), 1] * steps
+    return ([levels] * FULL_STEPS + later)[:steps]
 
 
 def _local_phase(x: Tensor) -> Tensor:

@@ -95,22 +95,33 @@ class UNet(nn.Module):
         )
 
     def forward(
-        self, x: Tensor, conditions: Tensor, delta: Tensor | None, memory: Sequence[Tensor] = ()
+        self,
+        x: Tensor,
+        conditions: Tensor,
+        delta: Tensor | None,
+        memory: Sequence[Tensor] = (),
+        depth: int | None = None,
     ) -> tuple[Tensor, list[Tensor]]:
-        """The output, and the memory for the next call. δ is [levels, 2] or [batch, levels, 2]."""
-        embedding = self.embed(conditions)
+        """The output, and the memory for the next call. δ is [levels, 2] or [batch, levels, 2].
+
+        With a `depth`, only so many levels run, and memory stands in for the deeper ones.
+        """
+        embedding, depth = self.embed(conditions), depth or len(self.widths)
         skips = []
-        for level, (down, encode) in enumerate(zip(self.down, self.encode, strict=True)):
-            x = down(x)
+        for level in range(depth):
+            x = self.down[level](x)
             if memory:
                 x = x + self.recall[level](memory[level])
-            x = x + encode(x, embedding)
+            x = x + self.encode[level](x, embedding)
             skips.append(x if delta is None else scale_bands(x, delta[..., level, :]))
-        x = self.middle(x, embedding)
-        remembered: list[Tensor] = []
-        for level in reversed(range(len(skips))):
+        remembered = list(memory[depth:])
+        x = self._rise(depth, remembered[0]) if remembered else self.middle(x, embedding)
+        for level in reversed(range(depth)):
             x = x + skips[level]
             x = x + self.decode[level](x, embedding)
             remembered.insert(0, x)
-            x = functional.pixel_shuffle(self.up[level](x), 2)
+            x = self._rise(level, x)
         return x, remembered
+
+    def _rise(self, level: int, x: Tensor) -> Tensor:
+        return functional.pixel_shuffle(self.up[level](x), 2)

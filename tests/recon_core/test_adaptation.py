@@ -40,8 +40,8 @@ def test_fpc_repairs_a_miscalibrated_prior(monkeypatch):
     prior = load_model(PACKAGED / "sampler.safetensors", torch.device("cpu")).module
     forward = prior.network.forward
 
-    def weak_skips(x, conditions, delta, memory):
-        return forward(x, conditions, 0.6 * (torch.ones(3, 2) if delta is None else delta), memory)
+    def weak_skips(x, conditions, delta, *rest):
+        return forward(x, conditions, 0.6 * (torch.ones(3, 2) if delta is None else delta), *rest)
 
     monkeypatch.setattr(prior.network, "forward", weak_skips)
     problem = prepare(Measurements(scan((128, 96), 8)[0]), torch.device("cpu"))

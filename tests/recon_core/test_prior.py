@@ -130,3 +130,43 @@ def test_the_deepest_level_cannot_run_away():
         branch.first.kernel.mul_(8)
     problem = prepare(Measurements(scan((96, 96))[0]), CPU)
     assert sample(prior, problem).abs().max() < 1.5 * problem.zero_filled.abs().max() + 1
+
+
+def test_a_shallow_step_takes_the_deeper_levels_from_memory():
+    torch.manual_seed(0)
+    network = unet.UNet(2, 2, 1, (8, 8, 8), memory=True).requires_grad_(False)
+    network.up[0].kernel.normal_()
+    x, conditions = torch.randn(1, 2, 16, 24), torch.ones(1, 1)
+    full, memory = network(x, conditions, None)
+    for depth in (1, 2):  # A new network ignores its memory otherwise, so nothing should change.
+        shallow, remembered = network(x, conditions, None, memory, depth)
+        torch.testing.assert_close((shallow, remembered), (full, memory))
+        other, kept = network(2 * x, conditions, None, memory, depth)
+        assert all(a is b for a, b in zip(kept[depth:], memory[depth:], strict=True))
+        assert not torch.allclose(other, network(2 * x, conditions, None, memory)[0])
+
+
+def test_a_sampler_file_without_depths_runs_every_level(tmp_path):
+    prior = GuidedPrior((8, 8), steps=8)
+    prior.architecture = {"widths": [8, 8], "steps": 8, "cg_steps": 5}
+    save_model(prior, tmp_path / "first.safetensors", {})
+    assert load_model(tmp_path / "first.safetensors", CPU).module.depths == [2] * 8
+
+
+@pytest.mark.parametrize("depths", [[2], [1, 2], [2, 0], [2, 3]])
+def test_depths_that_cannot_run_are_refused(depths, tmp_path):
+    prior = GuidedPrior((8, 8), steps=2)
+    prior.architecture["depths"] = depths
+    save_model(prior, tmp_path / "odd.safetensors", {})
+    with pytest.raises(InputError, match="do not fit"):
+        load_model(tmp_path / "odd.safetensors", CPU)
+
+
+@pytest.mark.parametrize("steps", [1, 3, 9])
+def test_another_step_count_keeps_the_ends_of_the_schedule(steps):
+    prior = load_model(PACKAGED / "sampler.safetensors", CPU).module
+    other = prior.with_steps(steps)
+    before, after = (each.tuning.view(6, -1) for each in (prior, other))
+    assert (other.steps, len(other.depths), after.shape[1]) == (steps, steps, steps + 1)
+    torch.testing.assert_close(after[:, :2], before[:, :2])
+    torch.testing.assert_close(after[:, -1], before[:, -1 if steps > 1 else 1])
