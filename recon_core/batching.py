@@ -5,7 +5,7 @@ from itertools import groupby
 
 import numpy as np
 
-from recon_core.sampling import sampling_mask
+from recon_core.sampling import real_parts, sampling_mask
 from recon_core.types import InputError, Measurements
 
 MOST_PROBE_SLICES, SLICES_PER_PROBE = 3, 32
@@ -62,7 +62,7 @@ def _pattern(series: Measurements, index: int) -> bytes | None:
     pattern = b""
     for name, array in arrays.items():
         if array is not None:
-            if not np.isfinite(array[index]).all():
+            if not np.isfinite(real_parts(array[index])).all():
                 raise InputError(f"the {name} of slice {index} holds NaN or infinity")
             mask = sampling_mask(array[index])
             if not pattern and not mask.any():

@@ -12,9 +12,15 @@ CALIBRATION_LIMIT = 32
 CHANCE_ZEROS = 0.02
 
 
+def real_parts(array: ComplexArray) -> NDArray[np.float32]:
+    """Each number as two along the last axis, which NumPy tests four times as fast."""
+    return np.ascontiguousarray(array, np.complex64).view(np.float32)
+
+
 def sampling_mask(kspace: ComplexArray) -> Mask:
     """The sampled points [phase, readout] of one slice [coils, phase, readout]."""
-    mask = np.any(kspace != 0, axis=0)
+    parts = np.any(real_parts(kspace) != 0, axis=0)
+    mask = parts[:, ::2] | parts[:, 1::2]
     lines = mask.any(1)
     if lines.any() and mask.any(0).all() and mask[lines].mean() >= 1 - CHANCE_ZEROS:
         mask[lines] = True
