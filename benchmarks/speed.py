@@ -158,9 +158,8 @@ def measure(
         yield "library", pool.submit(partial(library, size, repeats)).result()
     for interface in (recon, listener, watch_folder):
         if interface.__name__ in only:
-            kspace = simulate(*size)
             scans = (
-                compose(kspace, identity=Identity(str(time.time_ns()), "Bench^Mark"))
+                compose(first, identity=Identity(str(time.time_ns()), "Bench^Mark"))
                 for _ in range(repeats)
             )
             seconds, memory = zip(*(interface(site, scan) for scan in scans), strict=True)

@@ -62,9 +62,10 @@ def _pattern(series: Measurements, index: int) -> bytes | None:
     pattern = b""
     for name, array in arrays.items():
         if array is not None:
-            if not np.isfinite(real_parts(array[index])).all():
+            values = array[index]
+            if not np.isfinite(real_parts(values)).all():
                 raise InputError(f"the {name} of slice {index} holds NaN or infinity")
-            mask = sampling_mask(array[index])
+            mask = sampling_mask(values)
             if not pattern and not mask.any():
                 return None
             pattern += mask.tobytes()

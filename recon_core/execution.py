@@ -21,11 +21,15 @@ def batch_size(device: torch.device, coils: int, pixels: int) -> int:
     return min(max(1, free // 2 // (pixels * (GPU_BYTES_PER_PIXEL + 32 * coils))), MOST_GPU_BATCH)
 
 
+def local_workers(device: torch.device) -> int:
+    return torch.get_num_threads() if device.type == "cpu" else 1
+
+
 @contextmanager
 def local_executor(device: torch.device, jobs: int) -> Iterator[Executor]:
     """One batch per core, which beats several threads on one batch. Spare cores help each batch."""
     threads = torch.get_num_threads()
-    workers = max(1, min(threads, jobs)) if device.type == "cpu" else 1
+    workers = max(1, min(local_workers(device), jobs))
     try:
         with ThreadPoolExecutor(workers, "recon", _use_threads, (threads // workers,)) as executor:
             yield executor

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from recon_core import batching
 from recon_core.batch import Batch
-from recon_core.execution import batch_size, in_order, local_executor
+from recon_core.execution import batch_size, in_order, local_executor, local_workers
 from recon_core.methods import load_method
 from recon_core.methods.base import Reconstructor
 from recon_core.types import (
@@ -28,7 +28,7 @@ from recon_core.types import (
     Result,
 )
 
-BATCHES_IN_FLIGHT = 64
+BATCHES_IN_FLIGHT = 64  # on a caller's executor, whose size is unknown
 
 
 class _Order(NamedTuple):
@@ -91,9 +91,10 @@ def reconstruct_each(
     report(slices - sum(map(len, parts)))
     hashes = (provenance.model_sha256 for provenance in provenances)
     task = partial(_solve_batch, list(map(_Order, options, hashes, adaptations)))
+    window = BATCHES_IN_FLIGHT if executor else 2 * local_workers(device)
     with nullcontext(executor) if executor else local_executor(device, len(parts)) as running:
         jobs = (partial(running.submit, task, series[p.start : p.stop], p) for p in parts)
-        for part, solved in zip(parts, in_order(jobs, BATCHES_IN_FLIGHT), strict=True):
+        for part, solved in zip(parts, in_order(jobs, window), strict=True):
             for image, some in zip(images, solved, strict=True):
                 image[part.start : part.stop] = some
             report(len(part))

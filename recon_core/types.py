@@ -34,7 +34,8 @@ class Measurements:
     Attributes:
         kspace: [slices, coils, phase_encode, readout], centred on index N // 2, zero where not
             sampled. The sampling may be any pattern and may differ between slices. It is read
-            one batch at a time, so it may be a memory map.
+            one batch at a time, so it may be a memory map, or anything else with a `shape`, an
+            `ndim` and a `dtype` that gives arrays when indexed by slice.
         calibration: A separate reference scan over the same field of view, [slices, coils, lines,
             samples], centred, of any size. Without it, the fully sampled centre of `kspace` serves.
         noise: The covariance E[n n^H] of one k-space sample, [coils, coils], in the units of

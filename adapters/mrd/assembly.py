@@ -71,7 +71,9 @@ class Assembler:
     ) -> ComplexArray:
         """[slices, coils, height, width] from volumes on a grid of `height` × `depth` lines."""
         count, coils = self.across.pixels, self.plan.coils
-        stack = scratch.zeros((len(parts) * count, coils, height, width), folder)
+        anywhere = np.unique(np.concatenate([part.y for part in parts]))
+        kept = scratch.lines_to_keep((len(parts) * count, coils, height, width), anywhere)
+        stack = scratch.zeros((len(parts) * count, coils, len(kept), width), folder)
         line_bytes = 8 * coils * max(depth, self.grid.z.padded) * self.grid.oversampled
         step = max(1, _BLOCK_BYTES // line_bytes)
         first: dict[Placed, slice] = {}
@@ -88,8 +90,8 @@ class Assembler:
                 else:
                     block = block.transpose(1, 2, 0, 3)
                     block = to_pixels(block, self.across, 0) if self.grid.is_3d else block
-                stack[slices, :, lines] = resized(block, width, 3)
-        return stack
+                stack[slices, :, np.searchsorted(kept, lines)] = resized(block, width, 3)
+        return scratch.spread(stack, kept, height)
 
     def _lines(self, part: Placed, lines: NDArray[np.intp], depth: int) -> ComplexArray:
         """[lines, partitions, coils, readout], each line the mean of its readouts."""

@@ -261,6 +261,21 @@ def test_a_large_series_is_assembled_on_the_disk_with_the_same_result(monkeypatc
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("limit", [0, 3 * KSPACE.size * 8 - 1])
+def test_of_a_large_series_only_the_sampled_lines_are_kept(monkeypatch, tmp_path, limit):
+    masks = [(np.arange(48) % 4 == shift) | (abs(np.arange(48) - 24) < 6) for shift in (0, 0, 2)]
+    parts = [measure(KSPACE * (1 + n), mask, repetition=n) for n, mask in enumerate(masks)]
+    raw = scan_of(parts, encoding(SPACE, repetition=3))
+    expected = only_series(raw)
+    shapes, zeros = [], scratch.zeros
+    monkeypatch.setattr(scratch, "IN_MEMORY_BYTES", limit)
+    monkeypatch.setattr(scratch, "zeros", lambda *all: shapes.append(all[0]) or zeros(*all))
+    series = only_series(raw, scratch_dir=tmp_path)
+    assert shapes == [(3, 6, np.any(masks, 0).sum(), 40)]
+    np.testing.assert_array_equal(series.measurements.kspace, expected.measurements.kspace)
+    np.testing.assert_array_equal(frames_of(series), frames_of(expected))
+
+
 def test_the_centre_that_siemens_readouts_name_beats_the_converter_s():
     part = measure(KSPACE, np.arange(48) >= 12, centres=(12, 0))
     part.heads["idx"]["user"][:, 5] = 12
