@@ -8,7 +8,6 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.grad import conv2d_weight
@@ -77,17 +76,18 @@ def _spectrum(kernel: Tensor, is_adjoint: bool) -> Tensor:
 def _apply(x: Tensor, spectrum: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
     batch, height, width, inputs = x.shape
     rows, columns, outputs = -(-height // TILE), -(-width // TILE), spectrum.shape[2]
-    images, gains, biases = (np.ascontiguousarray(a.detach().numpy()) for a in (x, gain, bias))
-    result = np.empty((batch, rows, TILE, columns, TILE, outputs), np.float32)
+    images, gains, biases = (a.detach().contiguous().numpy() for a in (x.flatten(2), gain, bias))
+    # torch aligns its arrays, so that the last bit of a product does not depend on their place.
+    result = x.new_empty(batch, rows, TILE, columns, TILE, outputs)
     band = max(1, TILES_AT_ONCE // columns)
     for first in range(0, batch * rows, band):
         count = min(band, batch * rows - first)
-        spectra = np.empty((PATCH, PATCH, count, columns, inputs), np.float32)
-        _loops().to_spectra(images.reshape(batch, height, -1), first, spectra)
-        products = torch.bmm(torch.from_numpy(spectra.reshape(PATCH**2, -1, inputs)), spectrum)
-        rows_of_tiles = products.numpy().reshape(PATCH, PATCH, count, -1)
-        _loops().to_images(rows_of_tiles, first, gains, biases, result)
-    return torch.from_numpy(result.reshape(batch, rows * TILE, -1, outputs)[:, :height, :width])
+        spectra = x.new_empty(PATCH, PATCH, count, columns, inputs)
+        _loops().to_spectra(images, first, spectra.numpy())
+        products = torch.bmm(spectra.view(PATCH**2, -1, inputs), spectrum).numpy()
+        rows_of_tiles = products.reshape(PATCH, PATCH, count, -1)
+        _loops().to_images(rows_of_tiles, first, gains, biases, result.numpy())
+    return result.view(batch, rows * TILE, -1, outputs)[:, :height, :width]
 
 
 @cache

@@ -123,6 +123,13 @@ def test_fine_tuning_starts_from_the_packaged_weights(corpus, tmp_path):
         assert_same_weights(tmp_path / name, PACKAGED / name, atol=2e-3)
 
 
+def test_fine_tuning_can_change_the_samplers_steps(corpus, tmp_path):
+    options = ("--stage", "sampler", "--from", "packaged", "--sampler-steps", 3)
+    train(corpus, *options, "--steps", 1, "-o", tmp_path)
+    prior = load_model(tmp_path / "sampler.safetensors", "cpu").module
+    assert (prior.steps, prior.depths) == (3, [3, 3, 2])
+
+
 def test_modl_trains_and_reconstructs(corpus, tmp_path, monkeypatch):
     monkeypatch.setattr(modl_training, "SINGLE_UNROLL_SAMPLES", 1)
     train(corpus, "--stage", "modl", "--steps", 2, "-o", tmp_path)
