@@ -19,6 +19,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -106,7 +107,7 @@ def command(*arguments: object) -> Measure:
     process = subprocess.Popen([PROGRAM, *map(str, arguments)], stdout=subprocess.DEVNULL)
     peak = 0.0
     while process.poll() is None:
-        if "VmHWM" in Path(f"/proc/{process.pid}/status").read_text():
+        with suppress(IndexError):  # It has just ended, and has no memory left.
             peak = max(peak, megabytes("VmHWM", process.pid))
         time.sleep(0.01)
     if process.returncode:

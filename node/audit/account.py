@@ -79,10 +79,10 @@ def run_section(run: Run) -> Section:
 def reconstruction_section(run: Run, row: Reconstruction) -> Section:
     fit, made = row.adaptation, row.provenance
     odd = ", ".join(MEASURES[name].title for name in row.outliers)
-    delta = f"{as_text(fit['delta'])} ({fit['fpc_stop']} updates{_KEPT[fit['delta_kept']]})"
+    delta = f"{as_text(fit['delta'])} ({_updates(fit['fpc_stop'])}{_KEPT[fit['delta_kept']]})"
     gamma = (
         f"{as_text(row.gamma)} ({as_text(fit['gamma_factor'])} × its start after "
-        f"{fit['rpa_stop']} updates{_KEPT[fit['gamma_kept']]})"
+        f"{_updates(fit['rpa_stop'])}{_KEPT[fit['gamma_kept']]})"
     )
     facts = {
         "Outlier": odd and f"{odd}: unlike earlier scans of this scanner and protocol",
@@ -148,6 +148,10 @@ def _pairs(values: dict[str, object]) -> str:
         for name, value in values.items()
         if value not in (None, "", [])
     )
+
+
+def _updates(count: int) -> str:
+    return f"{count} update{'s' * (count != 1)}"
 
 
 def _span(losses: list[float | None]) -> str | None:
