@@ -42,7 +42,10 @@ class Cluster:
             self.processes.pop(name).kill()
 
     def _start(self, name, *arguments):
-        self.processes[name] = Process(self.folder / name, *arguments, *self.keys)
+        with pytest.MonkeyPatch.context() as patch:
+            for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):  # as Dask's nanny sets them
+                patch.setenv(variable, "1")
+            self.processes[name] = Process(self.folder / name, *arguments, *self.keys)
 
 
 @pytest.fixture(scope="module")
