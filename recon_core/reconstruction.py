@@ -12,11 +12,11 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from recon_core import batching
-from recon_core.batch import Batch
-from recon_core.execution import batch_size, in_order, local_executor, local_workers
 from recon_core.methods import load_method
 from recon_core.methods.base import Reconstructor
+from recon_core.runtime import batching
+from recon_core.runtime.batch import Batch
+from recon_core.runtime.execution import batch_size, in_order, local_executor, local_workers
 from recon_core.types import (
     Adaptation,
     ComplexArray,

@@ -115,8 +115,8 @@ def _names(chosen: list[Name] | None) -> list[Method]:
 
 
 def _lpips(vgg: Path | None, device: str | None, progress: Progress) -> "Lpips | None":
-    from recon_core.device import choose_device
     from recon_core.evaluation.lpips import Lpips, download_vgg
+    from recon_core.runtime.device import choose_device
 
     try:
         path = vgg or download_vgg()

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from recon_core.fourier import root_sum_of_squares, to_image
-from recon_core.sampling import Mask
+from recon_core.physics.fourier import root_sum_of_squares, to_image
+from recon_core.physics.sampling import Mask
 from recon_core.simulation import masks
 from recon_core.types import ComplexArray, InputError, Measurements
 

@@ -13,7 +13,7 @@ from torch.nn import functional
 from recon_core.evaluation.cache import Arrays, Cache, key_of
 from recon_core.evaluation.cases import Case
 from recon_core.evaluation.metrics import object_region
-from recon_core.preparation import prepare
+from recon_core.physics.preparation import prepare
 from recon_core.prior.adm import AdmPrior
 from recon_core.prior.bands import low_band
 from recon_core.prior.denoiser import ScorePrior

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from recon_core.evaluation.cases import Image
-from recon_core.sampling import Mask
+from recon_core.physics.sampling import Mask
 from recon_core.simulation.fields import Rng
 
 DIAMETERS = (2, 4, 8)  # pixels

@@ -11,13 +11,13 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from recon_core.device import choose_device
 from recon_core.evaluation import figures
 from recon_core.evaluation.embedding import SIGMA, TILE, embeddings
 from recon_core.evaluation.metrics import Reference
 from recon_core.evaluation.study import ADAPTIVE, Study
 from recon_core.evaluation.tables import tables
 from recon_core.prior.files import PACKAGED, load_model
+from recon_core.runtime.device import choose_device
 from recon_core.types import METHODS
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recon_core.fourier import crop, root_sum_of_squares, to_image, to_kspace
+from recon_core.physics.fourier import crop, root_sum_of_squares, to_image, to_kspace
 from recon_core.simulation.coil_arrays import random_coils
 from recon_core.simulation.fields import bright_level, complex_normal
 from recon_core.simulation.objects import random_phase

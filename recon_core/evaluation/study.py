@@ -6,7 +6,6 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from recon_core.device import choose_device
 from recon_core.evaluation.cache import Cache, key_of
 from recon_core.evaluation.cases import Case, parse_mask
 from recon_core.evaluation.contenders import Method, Outcome
@@ -14,6 +13,7 @@ from recon_core.evaluation.lpips import Lpips
 from recon_core.evaluation.metrics import Reference
 from recon_core.methods import methods_for
 from recon_core.prior.files import load_model
+from recon_core.runtime.device import choose_device
 from recon_core.types import InputError, Options
 from recon_core.types import Method as MethodName
 

@@ -6,15 +6,15 @@ from recon_core.methods.base import Reconstructor
 from recon_core.types import AI_METHODS, InputError, Method, Options
 
 RECONSTRUCTORS = {
-    "biasrecon": "recon_core.methods.default:BiasRecon",
+    "biasrecon": "recon_core.methods.biasrecon.method:BiasRecon",
     "biasrecon-paper": "recon_core.methods.paper:Paper",
     "sense": "recon_core.methods.linear:RegularisedSense",
     "zero-filled": "recon_core.methods.linear:ZeroFilled",
-    "dds": "recon_core.baselines.dds:Dds",
-    "l1-wavelet": "recon_core.baselines.sparsity:L1Wavelet",
-    "tv": "recon_core.baselines.sparsity:TotalVariation",
-    "convdecoder": "recon_core.baselines.convdecoder:ConvDecoder",
-    "modl": "recon_core.baselines.modl:MoDLReconstructor",
+    "dds": "recon_core.methods.dds:Dds",
+    "l1-wavelet": "recon_core.methods.sparsity:L1Wavelet",
+    "tv": "recon_core.methods.sparsity:TotalVariation",
+    "convdecoder": "recon_core.methods.convdecoder:ConvDecoder",
+    "modl": "recon_core.methods.modl:MoDLReconstructor",
 }
 
 

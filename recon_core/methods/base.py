@@ -6,11 +6,11 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from recon_core.batch import Batch
-from recon_core.device import choose_device, network_dtype
-from recon_core.preparation import noise_level
+from recon_core.physics.preparation import noise_level
 from recon_core.prior import winograd
 from recon_core.prior.files import PACKAGED, Model, load_model
+from recon_core.runtime.batch import Batch
+from recon_core.runtime.device import choose_device, network_dtype
 from recon_core.types import Adaptation, InputError, Measurements, Options, Provenance
 
 

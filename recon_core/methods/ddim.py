@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recon_core.fourier import power
+from recon_core.physics.fourier import power
+from recon_core.physics.problem import Problem
 from recon_core.prior.denoiser import Denoiser
 from recon_core.prior.diffusion import TIME_STEPS, noise_levels
-from recon_core.problem import Problem
 from recon_core.simulation.fields import complex_normal
 
 STEPS, CG_STEPS = 100, 5

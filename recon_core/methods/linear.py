@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from recon_core.batch import Batch
-from recon_core.coils.espirit import signal_spread
-from recon_core.fourier import root_sum_of_squares, to_image
 from recon_core.methods.base import Reconstructor
-from recon_core.preparation import normalised
+from recon_core.physics.espirit import signal_spread
+from recon_core.physics.fourier import root_sum_of_squares, to_image
+from recon_core.physics.preparation import normalised
+from recon_core.runtime.batch import Batch
 from recon_core.types import Adaptation
 
 SENSE_STEPS = 20

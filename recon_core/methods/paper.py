@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recon_core.batch import Batch
 from recon_core.methods.base import Reconstructor
 from recon_core.methods.ddim import STEPS, Trajectory
 from recon_core.methods.paper_fpc import PriorCalibration, split
 from recon_core.methods.paper_rpa import ParameterAdaptation
-from recon_core.preparation import prepare
+from recon_core.physics.preparation import prepare
+from recon_core.runtime.batch import Batch
 from recon_core.types import Adaptation, AdaptationStep, Measurements
 
 

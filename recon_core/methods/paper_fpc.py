@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recon_core.device import upload
-from recon_core.fourier import power
 from recon_core.methods.ddim import Trajectory
-from recon_core.operators import Sense
-from recon_core.problem import Problem
+from recon_core.physics.encodings import Sense
+from recon_core.physics.fourier import power
+from recon_core.physics.problem import Problem
+from recon_core.physics.solvers import Adam
+from recon_core.runtime.device import upload
 from recon_core.simulation.fields import Rng
-from recon_core.solvers import Adam
 
 # The paper leaves these open. The split is that of SSDU (Yaman et al., 2020).
 HELD_OUT_SHARE, SPLIT_WIDTH, KEPT_CENTRE = 0.4, 0.25, 4

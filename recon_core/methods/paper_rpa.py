@@ -5,10 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from recon_core.fourier import power
 from recon_core.methods.ddim import Trajectory
+from recon_core.physics.fourier import power
+from recon_core.physics.solvers import Adam
 from recon_core.simulation.fields import Rng, complex_normal
-from recon_core.solvers import Adam
 
 WINDOW, LEAST_PROGRESS = 5, 0.001
 # The paper leaves these open. ε is relative to the size of x, and large enough for bfloat16.

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from recon_core.device import network_dtype
 from recon_core.extras import require_research
 from recon_core.prior.bands import scale_bands
 from recon_core.prior.denoiser import to_channels, to_complex
 from recon_core.prior.diffusion import noise_levels
+from recon_core.runtime.device import network_dtype
 
 WIDTHS = (256, 256, 512, 512, 1024, 1024)
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from recon_core.device import network_dtype
 from recon_core.prior.unet import UNet
+from recon_core.runtime.device import network_dtype
 
 SIGMA_DATA = 0.3
 WIDTHS = (48, 96, 112)

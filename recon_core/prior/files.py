@@ -20,8 +20,8 @@ PACKAGED = Path(__file__).parent.parent / "weights"
 # Each class is built from its own `architecture` attribute, as keywords.
 KINDS = {
     "score": "recon_core.prior.denoiser:ScorePrior",
-    "sampler": "recon_core.prior.guided:GuidedPrior",
-    "modl": "recon_core.baselines.modl:MoDL",
+    "sampler": "recon_core.methods.biasrecon.network:GuidedPrior",
+    "modl": "recon_core.methods.modl:MoDL",
     "adm": "recon_core.prior.adm:AdmPrior",
 }
 

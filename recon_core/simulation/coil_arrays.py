@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from recon_core.fourier import root_sum_of_squares
+from recon_core.physics.fourier import root_sum_of_squares
 from recon_core.simulation.fields import Rng, grid, log_uniform, smooth_fields
 
 COARSE = 48

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from recon_core.fourier import centre
-from recon_core.sampling import Mask
+from recon_core.physics.fourier import centre
+from recon_core.physics.sampling import Mask
 from recon_core.simulation.fields import Rng
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from recon_core.fourier import crop, root_sum_of_squares, to_image, to_kspace
+from recon_core.physics.fourier import crop, root_sum_of_squares, to_image, to_kspace
 from recon_core.simulation.coil_arrays import random_coils
 from recon_core.simulation.fields import Rng, blur, bright_level, complex_normal
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recon_core.fourier import power, to_image
-from recon_core.operators import Sense
-from recon_core.preparation import mix, pose, to_virtual_coils
-from recon_core.problem import Problem
-from recon_core.sampling import Mask
+from recon_core.physics.encodings import Sense
+from recon_core.physics.fourier import power, to_image
+from recon_core.physics.preparation import mix, pose, to_virtual_coils
+from recon_core.physics.problem import Problem
+from recon_core.physics.sampling import Mask
 from recon_core.simulation.fields import Rng, log_uniform
 from recon_core.simulation.masks import calibration_lines, random_lines, random_points
 from recon_core.simulation.scans import add_noise, random_scan

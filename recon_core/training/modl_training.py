@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from recon_core.baselines.modl import UNROLLS
-from recon_core.fourier import power
+from recon_core.methods.modl import UNROLLS
+from recon_core.physics.fourier import power
 from recon_core.training.corpus import Corpus, split_by_subject
 from recon_core.training.examples import Example, Examples
 from recon_core.types import Slice

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from recon_core.device import network_dtype
+from recon_core.runtime.device import network_dtype
 
 MOMENTUM, WEIGHT_DECAY = 0.95, 0.05
 ADAM_RMS = 0.2

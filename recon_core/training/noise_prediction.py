@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from recon_core.fourier import power
+from recon_core.physics.fourier import power
 from recon_core.prior.diffusion import TIME_STEPS, noise_levels
 from recon_core.simulation.fields import Rng, bright_level, complex_normal
 from recon_core.training.corpus import Corpus, split_by_subject

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import distributed
 
-from recon_core.device import choose_device
+from recon_core.runtime.device import choose_device
 
 
 @contextmanager

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from recon_core.fourier import power
-from recon_core.prior.guided import GuidedPrior
-from recon_core.sampler import sample
+from recon_core.methods.biasrecon.network import GuidedPrior
+from recon_core.methods.biasrecon.sampler import sample
+from recon_core.physics.fourier import power
 from recon_core.training.corpus import Corpus, split_by_subject
 from recon_core.training.examples import NOISE_RANGE, Example, Examples
 from recon_core.types import Slice

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from recon_core.fourier import crop, power, to_image, to_kspace
+from recon_core.physics.fourier import crop, power, to_image, to_kspace
 from recon_core.prior.denoiser import preconditioning
 from recon_core.simulation.fields import Rng, bright_level, complex_normal, log_uniform
 from recon_core.training.corpus import Corpus, split_by_subject

@@ -8,11 +8,11 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from recon_core.baselines.modl import MoDL
+from recon_core.methods.biasrecon.network import GuidedPrior
+from recon_core.methods.modl import MoDL
 from recon_core.prior.adm import AdmPrior
 from recon_core.prior.denoiser import WIDTHS, ScorePrior
 from recon_core.prior.files import Model, load_model
-from recon_core.prior.guided import GuidedPrior
 from recon_core.training.loop import Plan, Task
 from recon_core.training.modl_training import MoDLTraining
 from recon_core.training.noise_prediction import NoisePrediction

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from recon_core import Measurements, Options, adaptation, reconstruct
-from recon_core.preparation import prepare
+from recon_core import Measurements, Options, reconstruct
+from recon_core.methods.biasrecon import adaptation
+from recon_core.physics.preparation import prepare
+from recon_core.physics.solvers import Adam
 from recon_core.prior.files import PACKAGED, load_model
-from recon_core.solvers import Adam
 from tests.recon_core.scans import scan
 
 

@@ -4,10 +4,10 @@ import sigpy.mri
 import torch
 
 from recon_core import Measurements, reconstruct
-from recon_core.coils.espirit import espirit
-from recon_core.coils.noise import whitening
-from recon_core.fourier import crop
-from recon_core.preparation import noise_level, prepare
+from recon_core.physics.espirit import espirit
+from recon_core.physics.fourier import crop
+from recon_core.physics.noise import whitening
+from recon_core.physics.preparation import noise_level, prepare
 from recon_core.simulation import head_kspace
 from recon_core.simulation.fields import complex_normal
 from tests.recon_core.scans import coil_images, psnr, rss, scan

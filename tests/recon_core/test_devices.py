@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 import torch
 
-from recon_core import Measurements, Options, batch, reconstruct, reconstruct_each
-from recon_core.execution import local_executor
+from recon_core import Measurements, Options, reconstruct, reconstruct_each
+from recon_core.methods.biasrecon.network import GuidedPrior
+from recon_core.methods.biasrecon.sampler import sample
 from recon_core.methods.linear import RegularisedSense
-from recon_core.preparation import prepare
+from recon_core.physics.preparation import prepare
 from recon_core.prior import denoiser
-from recon_core.prior.guided import GuidedPrior
-from recon_core.sampler import sample
+from recon_core.runtime import batch
+from recon_core.runtime.execution import local_executor
 from tests.recon_core.scans import psnr, scan
 
 

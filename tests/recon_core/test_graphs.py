@@ -4,11 +4,12 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from recon_core import Measurements, graphs
-from recon_core.preparation import prepare
+from recon_core import Measurements
+from recon_core.methods.biasrecon import graphs
+from recon_core.methods.biasrecon.network import GuidedPrior
+from recon_core.methods.biasrecon.sampler import sample
+from recon_core.physics.preparation import prepare
 from recon_core.prior import winograd
-from recon_core.prior.guided import GuidedPrior
-from recon_core.sampler import sample
 from tests.recon_core.scans import scan
 
 NEEDS_CUDA = [

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from recon_core.fourier import to_image, to_kspace
-from recon_core.operators import Sense
-from recon_core.problem import Problem
+from recon_core.physics.encodings import Sense
+from recon_core.physics.fourier import to_image, to_kspace
+from recon_core.physics.problem import Problem
+from recon_core.physics.solvers import conjugate_gradient
 from recon_core.simulation.fields import complex_normal
-from recon_core.solvers import conjugate_gradient
 
 IMAGE, COILS = (2, 2, 5, 7), (2, 3, 5, 7)
 

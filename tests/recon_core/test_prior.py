@@ -7,13 +7,13 @@ import safetensors.torch
 import torch
 
 from recon_core import InputError, Measurements, reconstruct
-from recon_core.fourier import power
-from recon_core.preparation import prepare
+from recon_core.methods.biasrecon.network import GuidedPrior
+from recon_core.methods.biasrecon.sampler import sample
+from recon_core.physics.fourier import power
+from recon_core.physics.preparation import prepare
 from recon_core.prior import unet, winograd
 from recon_core.prior.bands import scale_bands
 from recon_core.prior.files import PACKAGED, load_model, save_model
-from recon_core.prior.guided import GuidedPrior
-from recon_core.sampler import sample
 from recon_core.simulation.fields import complex_normal
 from tests.recon_core.scans import scan
 

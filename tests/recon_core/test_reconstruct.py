@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from recon_core import InputError, Measurements, Options, adapt, reconstruct, solve
-from recon_core.fourier import crop
+from recon_core.physics.fourier import crop
 from recon_core.simulation import head_kspace
 from recon_core.simulation.masks import gaussian_points
 from tests.recon_core.scans import psnr, rss, scan

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from recon_core import InputError, reconstruct
+from recon_core.methods.biasrecon.network import GuidedPrior
 from recon_core.prior.denoiser import ScorePrior
-from recon_core.prior.guided import GuidedPrior
 from recon_core.simulation.objects import random_shapes
 from recon_core.training import loop, sampler_tuning
 from recon_core.training.corpus import split_by_subject

@@ -62,7 +62,9 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture
 def site(tmp_path, embedded_pacs, cluster, monkeypatch):
-    monkeypatch.setattr("recon_core.execution.CPU_BATCH_PIXELS", 1)  # A batch for each tiny slice.
+    monkeypatch.setattr(
+        "recon_core.runtime.execution.CPU_BATCH_PIXELS", 1
+    )  # A batch for each tiny slice.
     settings = {"address": cluster.address, **cluster.tls}
     return Site(
         tmp_path / "site", embedded_pacs, cluster=settings, reconstruction={"conventional": False}

@@ -7,7 +7,7 @@ from scipy import ndimage
 from recon_core.evaluation import lesions
 from recon_core.evaluation.cases import PAPER_MASKS, Case, make_mask
 from recon_core.evaluation.simulated import held_out_slices
-from recon_core.fourier import crop
+from recon_core.physics.fourier import crop
 from recon_core.training.corpus import split_by_subject
 from recon_core.types import Slice
 from tests.research import head_case

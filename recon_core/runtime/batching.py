@@ -5,7 +5,7 @@ from itertools import groupby
 
 import numpy as np
 
-from recon_core.sampling import real_parts, sampling_mask
+from recon_core.physics.sampling import real_parts, sampling_mask
 from recon_core.types import InputError, Measurements
 
 MOST_PROBE_SLICES, SLICES_PER_PROBE = 3, 32

@@ -5,11 +5,10 @@ import pytest
 import torch
 
 from recon_core import Measurements, Options, adapt, reconstruct, solve
-from recon_core.baselines import convdecoder, sparsity
-from recon_core.methods import paper_rpa
+from recon_core.methods import convdecoder, paper_rpa, sparsity
 from recon_core.methods.ddim import STEPS, Trajectory
 from recon_core.methods.paper_fpc import PriorCalibration, split
-from recon_core.preparation import prepare
+from recon_core.physics.preparation import prepare
 from recon_core.prior.files import PACKAGED, load_model
 from tests.research import accelerated, head_case, relative_error
 

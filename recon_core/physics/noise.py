@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recon_core.sampling import Mask
+from recon_core.physics.sampling import Mask
 from recon_core.types import InputError
 
 OUTER_SHARE = 0.25

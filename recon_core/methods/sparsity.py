@@ -8,9 +8,9 @@ import sigpy
 import torch
 from torch import Tensor
 
-from recon_core.batch import Batch
-from recon_core.fourier import PLANE
 from recon_core.methods.base import Reconstructor
+from recon_core.physics.fourier import PLANE
+from recon_core.runtime.batch import Batch
 from recon_core.types import Adaptation, ComplexArray
 
 Prox = Callable[[float, ComplexArray], ComplexArray]

@@ -5,12 +5,12 @@ import math
 import torch
 from torch import Tensor, nn
 
-from recon_core.batch import Batch
-from recon_core.device import network_dtype
 from recon_core.methods.base import Reconstructor
+from recon_core.physics.problem import Problem
 from recon_core.prior.denoiser import to_channels, to_complex
 from recon_core.prior.unet import Conv
-from recon_core.problem import Problem
+from recon_core.runtime.batch import Batch
+from recon_core.runtime.device import network_dtype
 from recon_core.types import Adaptation
 
 UNROLLS, CG_STEPS = 10, 10

@@ -6,10 +6,10 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from recon_core.coils.compression import column_coils, compression
-from recon_core.fourier import power, root_sum_of_squares
-from recon_core.operators import Sense
-from recon_core.solvers import conjugate_gradient
+from recon_core.physics.compression import column_coils, compression
+from recon_core.physics.encodings import Sense
+from recon_core.physics.fourier import power, root_sum_of_squares
+from recon_core.physics.solvers import conjugate_gradient
 
 EIGENVALUE_CROP = 0.7
 # Up to this noise level every measured sample is kept as it is, with its natural texture.

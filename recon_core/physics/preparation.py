@@ -7,14 +7,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from recon_core.coils.compression import compression, virtual_coils
-from recon_core.coils.espirit import espirit
-from recon_core.coils.noise import estimate_noise, outer_samples, whitening
-from recon_core.device import upload
-from recon_core.fourier import crop, root_sum_of_squares, to_image
-from recon_core.operators import Sense
-from recon_core.problem import Problem
-from recon_core.sampling import Mask, calibration_shape, has_whole_lines, sampling_mask
+from recon_core.physics.compression import compression, virtual_coils
+from recon_core.physics.encodings import Sense
+from recon_core.physics.espirit import espirit
+from recon_core.physics.fourier import crop, root_sum_of_squares, to_image
+from recon_core.physics.noise import estimate_noise, outer_samples, whitening
+from recon_core.physics.problem import Problem
+from recon_core.physics.sampling import Mask, calibration_shape, has_whole_lines, sampling_mask
+from recon_core.runtime.device import upload
 from recon_core.types import Measurements
 
 # The range of noise, relative to bright tissue, that the priors know. A noisier slice is scaled

@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor
 
-from recon_core.adaptation import assumed_noise, fit_adaptation
-from recon_core.batch import Batch
-from recon_core.coils.compression import SMALL_MATRIX
-from recon_core.coils.espirit import presence, signal_spread
-from recon_core.graphs import sample_or_replay
 from recon_core.methods.base import Reconstructor
-from recon_core.preparation import prepare
-from recon_core.problem import Problem
+from recon_core.methods.biasrecon.adaptation import assumed_noise, fit_adaptation
+from recon_core.methods.biasrecon.graphs import sample_or_replay
+from recon_core.physics.compression import SMALL_MATRIX
+from recon_core.physics.espirit import presence, signal_spread
+from recon_core.physics.preparation import prepare
+from recon_core.physics.problem import Problem
+from recon_core.runtime.batch import Batch
 from recon_core.types import Adaptation, Measurements
 
 # Per data step. Only small matrices and high accelerations gain from more.

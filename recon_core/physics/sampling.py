@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from recon_core.fourier import centre
+from recon_core.physics.fourier import centre
 from recon_core.types import ComplexArray, InputError
 
 Mask = NDArray[np.bool_]

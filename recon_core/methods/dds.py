@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from recon_core.batch import Batch
 from recon_core.methods.base import Reconstructor
 from recon_core.methods.ddim import STEPS, Trajectory
-from recon_core.preparation import noise_level
+from recon_core.physics.preparation import noise_level
+from recon_core.runtime.batch import Batch
 from recon_core.types import Adaptation, Measurements
 
 GAMMA = 1.0

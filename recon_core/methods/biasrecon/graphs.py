@@ -11,10 +11,10 @@ from collections.abc import Callable, Hashable, Sequence
 import torch
 from torch import Tensor
 
-from recon_core.operators import Sense
-from recon_core.prior.guided import GuidedPrior
-from recon_core.problem import Problem
-from recon_core.sampler import sample
+from recon_core.methods.biasrecon.network import GuidedPrior
+from recon_core.methods.biasrecon.sampler import sample
+from recon_core.physics.encodings import Sense
+from recon_core.physics.problem import Problem
 
 Function = Callable[..., Tensor]
 # Takes a function and its inputs. Returns what repeats it on whatever those tensors then hold.

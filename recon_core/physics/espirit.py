@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from recon_core.fourier import power
+from recon_core.physics.fourier import power
 
 KERNEL = 5
 THRESHOLD = 0.02  # of the largest singular value

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from recon_core.coils.espirit import spread
-from recon_core.fourier import power
+from recon_core.physics.espirit import spread
+from recon_core.physics.fourier import power
 from recon_core.prior.denoiser import (
     WIDTHS,
     ScorePrior,

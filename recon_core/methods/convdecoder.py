@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from recon_core.batch import Batch
-from recon_core.fourier import power, root_sum_of_squares
 from recon_core.methods.base import Reconstructor
+from recon_core.physics.fourier import power, root_sum_of_squares
 from recon_core.prior.denoiser import to_complex
+from recon_core.runtime.batch import Batch
 from recon_core.simulation.fields import Rng
 from recon_core.types import Adaptation
 

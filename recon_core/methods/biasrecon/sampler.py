@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from recon_core.coils.espirit import spread
-from recon_core.prior.guided import GuidedPrior, scan_conditions
-from recon_core.problem import Problem
+from recon_core.methods.biasrecon.network import GuidedPrior, scan_conditions
+from recon_core.physics.espirit import spread
+from recon_core.physics.problem import Problem
 
 START_CG_STEPS = 2  # Training damps the first image so strongly that more change nothing.
 

@@ -2,9 +2,9 @@
 
 import torch
 
-from recon_core.preparation import prepare
-from recon_core.problem import Problem
-from recon_core.sampling import sampling_mask
+from recon_core.physics.preparation import prepare
+from recon_core.physics.problem import Problem
+from recon_core.physics.sampling import sampling_mask
 from recon_core.types import Measurements
 
 

@@ -12,14 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recon_core.device import upload
-from recon_core.fourier import centre, power
-from recon_core.graphs import sample_or_replay
-from recon_core.operators import Sense
-from recon_core.prior.guided import GuidedPrior
-from recon_core.problem import Problem
-from recon_core.sampling import Mask, full_centre
-from recon_core.solvers import TINY, Adam
+from recon_core.methods.biasrecon.graphs import sample_or_replay
+from recon_core.methods.biasrecon.network import GuidedPrior
+from recon_core.physics.encodings import Sense
+from recon_core.physics.fourier import centre, power
+from recon_core.physics.problem import Problem
+from recon_core.physics.sampling import Mask, full_centre
+from recon_core.physics.solvers import TINY, Adam
+from recon_core.runtime.device import upload
 from recon_core.types import Adaptation, AdaptationStep, Options
 
 STRIP_COLUMNS = 32

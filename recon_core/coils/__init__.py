@@ -1,1 +1,0 @@
-"""The coil model: noise, compression and sensitivity maps."""

@@ -1,0 +1,1 @@
+"""The scan as an inverse problem: transforms, encodings, coils, noise and solvers."""

@@ -1,0 +1,1 @@
+"""Where and in what portions the work runs: batches, devices and executors."""
