@@ -17,10 +17,10 @@ from statistics import median
 
 import numpy as np
 
-from adapters.mrd.files import open_file
-from adapters.mrd.header_writer import header_xml
+from adapters.mrd.header.writer import header_xml
+from adapters.mrd.io.files import open_file
+from adapters.mrd.io.raw import RawScan, Record, record_of
 from adapters.mrd.limits import DEFAULT_LIMITS
-from adapters.mrd.raw import RawScan, Record, record_of
 from adapters.mrd.readouts import HEAD, LINE, PARTITION, Rows
 from node.pipeline import open_scan
 from node.spool import Spool

@@ -21,7 +21,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from adapters.mrd.client import SendError, send
+from adapters.mrd.io.client import SendError, send
 from node.errors import NodeError
 from tests.node.running import HOST, Site, eventually, uids_of
 from tests.node.scans import tiny_scan

@@ -29,7 +29,7 @@ import numpy as np
 
 import recon_core
 from adapters.mrd.compose import compose
-from adapters.mrd.raw import RawScan
+from adapters.mrd.io.raw import RawScan
 from adapters.scan import Identity
 from benchmarks.bart import bart_version, run_bart
 from node.audit.columns import now

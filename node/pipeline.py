@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 import recon_core
 from adapters.dicom.images import ImageSeries
-from adapters.mrd.files import open_file, read_file_header
 from adapters.mrd.header import parse_header
+from adapters.mrd.io.files import open_file, read_file_header
 from adapters.mrd.limits import DEFAULT_LIMITS, Limits
 from adapters.mrd.noise import NoiseStore
 from adapters.mrd.reader import read_scan

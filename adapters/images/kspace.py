@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 
 from adapters.images.corpus import read_array
-from adapters.mrd.files import kind_of, open_file
+from adapters.mrd.io.files import kind_of, open_file
 from adapters.mrd.limits import Limits
 from adapters.mrd.reader import read_scan
 from adapters.scan import RefusedError

@@ -4,12 +4,13 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import fft
 
 from adapters.mrd import scratch
-from adapters.mrd.calibration import MOST_LINES, Placed, reference_shape
+from adapters.mrd.io.raw import RawScan
 from adapters.mrd.plan import SeriesPlan
-from adapters.mrd.raw import RawScan
-from adapters.mrd.transforms import resampled, resized, to_image, to_kspace, to_pixels
+from adapters.mrd.plan.calibration import MOST_LINES, Placed, reference_shape
+from adapters.mrd.plan.grid import Axis
 from recon_core.types import ComplexArray, Measurements
 
 _BLOCK_BYTES = 64 << 20
@@ -128,3 +129,35 @@ class Assembler:
             positions = frequencies + grid.oversampled // 2
             data[..., (positions < first - 1) | (positions > last + 1)] = 0
         return to_pixels(data, x, 2) if self.along_readout else data
+
+
+def resized(array: ComplexArray, size: int, axis: int) -> ComplexArray:
+    """Cropped or padded with zeros about the centre."""
+    start = array.shape[axis] // 2 - size // 2
+    if size <= array.shape[axis]:
+        return array[(slice(None),) * (axis % array.ndim) + (slice(start, start + size),)]
+    widths = [(0, 0)] * array.ndim
+    widths[axis] = (-start, size - array.shape[axis] + start)
+    return np.pad(array, widths)
+
+
+def to_image(kspace: ComplexArray, axis: int) -> ComplexArray:
+    shifted = fft.ifftshift(kspace, axis)
+    return fft.fftshift(fft.ifft(shifted, axis=axis, norm="ortho", overwrite_x=True), axis)
+
+
+def to_kspace(image: ComplexArray, axis: int) -> ComplexArray:
+    shifted = fft.ifftshift(image, axis)
+    return fft.fftshift(fft.fft(shifted, axis=axis, norm="ortho", overwrite_x=True), axis)
+
+
+def to_pixels(kspace: ComplexArray, along: Axis, axis: int) -> ComplexArray:
+    """The image along one axis, at the wanted spacing and extent, and at unchanged brightness."""
+    image = resized(to_image(resized(kspace, along.padded, axis), axis), along.pixels, axis)
+    return image if along.padded == along.size else image * (along.padded / along.size) ** 0.5
+
+
+def resampled(image: ComplexArray, along: Axis, axis: int) -> ComplexArray:
+    if along.padded == along.size:
+        return resized(image, along.pixels, axis)
+    return to_pixels(to_kspace(image, axis), along, axis)

@@ -3,9 +3,8 @@
 import numpy as np
 
 from adapters.mrd import readouts
-from adapters.mrd.completeness import acceleration_of
-from adapters.mrd.header_writer import header_xml, limit, sections
-from adapters.mrd.raw import MemoryScan
+from adapters.mrd.header.writer import acceleration_of, header_xml, limit, sections
+from adapters.mrd.io.raw import MemoryScan
 from adapters.mrd.readouts import HEAD, LINE
 from adapters.scan import Identity, Protocol, Scanner
 from recon_core.types import ComplexArray

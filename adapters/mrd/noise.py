@@ -1,4 +1,4 @@
-"""Noise measurements: their covariance, and the store that keeps them for later scans."""
+"""Noise measurements: their covariance, their store, and which one describes a scan."""
 
 import hashlib
 from dataclasses import dataclass
@@ -10,18 +10,19 @@ from numpy.typing import NDArray
 from scipy import fft
 
 from adapters.durable import write_durably
-from adapters.mrd.grid import kept_samples
 from adapters.mrd.header import Header
+from adapters.mrd.io.raw import RawScan
 from adapters.mrd.limits import Limits
-from adapters.mrd.raw import RawScan
-from adapters.mrd.readouts import Rows, group_by
-from adapters.mrd.selection import select
+from adapters.mrd.plan import SeriesPlan
+from adapters.mrd.plan.grid import kept_samples
+from adapters.mrd.readouts import Rows, group_by, select
 from adapters.scan import RefusedError
 from recon_core.types import ComplexArray
 
 FORMAT = 1
 _BLOCK = 64
 _MOST_EXCESS = 100
+_OUTER_LINES = 16
 
 
 @dataclass(frozen=True)
@@ -138,3 +139,40 @@ def _name(header: Header, measurement_id: str) -> str:
     """A measurement id may hold a patient's number, so no file is named after it."""
     key = f"{header.scanner.serial}\0{measurement_id}"
     return hashlib.sha256(key.encode()).hexdigest()[:32] + ".npz"
+
+
+def choose_noise(
+    raw: RawScan,
+    header: Header,
+    plan: SeriesPlan,
+    own: Noise | None,
+    store: NoiseStore,
+    notes: list[str],
+) -> tuple[Noise | None, str | None]:
+    """The scan's own noise or else the one that it names, and words for where it came from."""
+    candidates = [(own, "in scan")] if own else []
+    if named := header.dependencies.get("noise"):
+        if earlier := store.find(header, named):
+            candidates.append((earlier, f"measurement {named}"))
+        elif not own:
+            notes.append("the noise measurement that the header names has not been received")
+    dwell_us = float(raw.heads["sample_time_us"][plan.volumes[0].data.rows[0]])
+    for noise, source in candidates:
+        matched = noise.for_coils(header.coil_names, plan.coils)
+        if matched is None:
+            notes.append("a noise scan was not used, because its channels differ from the image's")
+        elif not matched.accounts_for(_corners(raw, plan), dwell_us):
+            notes.append("a noise scan was not used, because the image data is far noisier")
+        else:
+            return matched, source
+    return None, None
+
+
+def _corners(raw: RawScan, plan: SeriesPlan) -> ComplexArray:
+    """[coils, samples] from the outermost lines, on the side farthest from the echo."""
+    data, grid = plan.volumes[0].data, plan.grid
+    radius = np.hypot(data.y / grid.y.size - 0.5, data.z / grid.z.size - 0.5)
+    rows = np.sort(data.rows[np.argsort(radius)[-_OUTER_LINES:]])
+    kept, indices = grid.columns(raw.heads[rows[0]])
+    outer = np.argsort(np.abs(indices - grid.oversampled // 2))[-(len(indices) // 4 + 1) :]
+    return raw.samples(rows)[..., kept][..., outer].swapaxes(0, 1).reshape(plan.coils, -1)

@@ -7,15 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from adapters.mrd.assembly import Assembler
-from adapters.mrd.completeness import STOPPED
-from adapters.mrd.geometry import Layout, lay_out
 from adapters.mrd.header import Header, parse_header
+from adapters.mrd.io.raw import RawScan
 from adapters.mrd.limits import DEFAULT_LIMITS, Limits
-from adapters.mrd.noise import Noise, NoiseStore
-from adapters.mrd.noise_choice import choose_noise
+from adapters.mrd.noise import Noise, NoiseStore, choose_noise
 from adapters.mrd.plan import Planner
-from adapters.mrd.raw import RawScan
-from adapters.mrd.selection import Selection, select
+from adapters.mrd.plan.completeness import STOPPED
+from adapters.mrd.plan.geometry import Layout, lay_out
+from adapters.mrd.readouts import Selection, select
 from adapters.scan import Conventions, IncompleteError, RefusedError, Scan, Scanner, Series
 
 

@@ -1,6 +1,7 @@
 """The fixed header of a readout, and what its flags mean."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import ismrmrd
@@ -51,3 +52,28 @@ def group_by(rows: Rows, *keys: NDArray[Any]) -> Iterator[tuple[tuple[int, ...],
     starts = np.flatnonzero(np.diff(table[:, order], prepend=-1).any(0))
     for start, members in zip(starts, np.split(rows[order], starts[1:]), strict=False):
         yield tuple(table[:, order[start]].tolist()), members
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Rows of a scan. `calibration` holds those that are flagged for nothing else."""
+
+    noise: Rows
+    imaging: Rows
+    calibration: Rows
+
+
+def select(heads: Heads, notes: list[str]) -> Selection:
+    flags = heads["flags"]
+    noise = has(flags, NOISE)
+    useful = ~noise & ~has(flags, AUXILIARY) & (heads["number_of_samples"] > 0)
+    correction = has(flags, COIL_CORRECTION)
+    # With noise beside them, correction readouts are the scanner's own adjustment scan.
+    if useful.any() and correction[useful].all() and not noise.any():
+        notes.append("every readout is flagged as a surface coil correction; the flag was ignored")
+    else:
+        useful &= ~correction
+    if skipped := np.count_nonzero(~useful & ~noise):
+        notes.append(f"{skipped} navigator, dummy, feedback or correction readouts were skipped")
+    calibration = has(flags, CALIBRATION) & ~has(flags, CALIBRATION_AND_IMAGING)
+    return Selection(*map(np.flatnonzero, (noise, useful & ~calibration, useful & calibration)))

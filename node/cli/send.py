@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from adapters.mrd import client
-from adapters.mrd.files import open_file
+from adapters.mrd.io import client
+from adapters.mrd.io.files import open_file
 from adapters.mrd.limits import Limits
 from node.cli.raw_input import Group, RawFile, progress_bar
 from node.cli.terminal import printable

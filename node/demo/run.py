@@ -6,8 +6,8 @@ from collections.abc import Callable
 from datetime import date
 from pathlib import Path
 
-from adapters.mrd.client import send
 from adapters.mrd.compose import compose
+from adapters.mrd.io.client import send
 from adapters.pacs.embedded import EmbeddedPacs
 from adapters.scan import Identity, Protocol, Scanner
 from node.audit.database import Database

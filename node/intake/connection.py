@@ -10,9 +10,9 @@ from io import BufferedReader
 from pathlib import Path
 
 from adapters.dicom.images import load_all
-from adapters.mrd import wire
-from adapters.mrd.console import image_messages
-from adapters.mrd.wire import Frame, Kind
+from adapters.mrd.io import wire
+from adapters.mrd.io.console import image_messages
+from adapters.mrd.io.wire import Frame, Kind
 from adapters.scan import IncompleteError, RefusedError
 from node.intake.settings import Limits, Listener
 from node.spool import Source, Spool, Upload

@@ -7,7 +7,7 @@ import threading
 from pathlib import Path
 
 from adapters.durable import file_sha256
-from adapters.mrd.files import kind_of, why_unreadable
+from adapters.mrd.io.files import kind_of, why_unreadable
 from adapters.scan import RefusedError
 from node.intake.converter import convert, converter_for
 from node.intake.listing import Stamp

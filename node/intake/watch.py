@@ -7,7 +7,7 @@ import fcntl
 import time
 from pathlib import Path
 
-from adapters.mrd.files import looks_whole
+from adapters.mrd.io.files import looks_whole
 from node.errors import NodeError
 from node.intake.importer import Importer
 from node.intake.listing import Stamp, list_files

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from adapters.mrd.client import SendError
+from adapters.mrd.io.client import SendError
 from adapters.pacs.embedded import EmbeddedPacs
 from node.service import Service
 from tests.node.running import InlineWorker, Site, eventually, uids_in, uids_of

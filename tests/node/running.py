@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from adapters.mrd.client import send
+from adapters.mrd.io.client import send
 from node.audit.database import Database
 from node.audit.records import full_record
 from node.audit.tables import Scan

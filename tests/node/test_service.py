@@ -9,7 +9,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from adapters.mrd.client import send
+from adapters.mrd.io.client import send
 from adapters.scan import Identity
 from node.audit import database
 from node.errors import NodeError

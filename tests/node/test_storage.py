@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from adapters.dicom.images import ImageSeries
-from adapters.mrd.client import SendError
+from adapters.mrd.io.client import SendError
 from adapters.scan import Identity, Protocol
 from node.retention import remove_old_raw
 from tests.node.running import ROOT, Site, events_of, eventually, uids_in, uids_of

@@ -17,13 +17,13 @@ from random import Random
 
 import numpy as np
 
-from adapters.mrd import wire
-from adapters.mrd.files import looks_whole, open_file
 from adapters.mrd.header import parse_header
+from adapters.mrd.io import wire
+from adapters.mrd.io.files import looks_whole, open_file
+from adapters.mrd.io.raw import MemoryScan
+from adapters.mrd.io.wire import Kind
 from adapters.mrd.limits import DEFAULT_LIMITS
-from adapters.mrd.raw import MemoryScan
 from adapters.mrd.reader import read_scan
-from adapters.mrd.wire import Kind
 from adapters.scan import RefusedError
 from tests.adapters.mrd.phantoms import centre, coil_kspace, lattice, picture
 from tests.adapters.mrd.scanner import at, encoding, flag, measure, noise_readouts, scan_of, space

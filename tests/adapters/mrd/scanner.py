@@ -4,8 +4,8 @@ import numpy as np
 
 import recon_core
 from adapters.mrd import readouts
-from adapters.mrd.header_writer import header_xml, limit
-from adapters.mrd.raw import MemoryScan
+from adapters.mrd.header.writer import header_xml, limit
+from adapters.mrd.io.raw import MemoryScan
 from adapters.mrd.reader import read_scan
 from adapters.mrd.readouts import HEAD, LINE, PARTITION
 

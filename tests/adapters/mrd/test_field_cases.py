@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import recon_core
-from adapters.mrd.raw import MemoryScan
+from adapters.mrd.io.raw import MemoryScan
 from adapters.mrd.reader import read_scan
 from adapters.scan import Identity, RefusedError, Scanner
 from tests.adapters.mrd.phantoms import centre, coil_kspace, lattice, picture

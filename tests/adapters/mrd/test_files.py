@@ -6,11 +6,11 @@ import ismrmrd
 import numpy as np
 import pytest
 
-from adapters.mrd import hdf5_file
-from adapters.mrd.files import looks_whole, open_file
-from adapters.mrd.header_writer import header_xml
+from adapters.mrd.header.writer import header_xml
+from adapters.mrd.io import hdf5_file
+from adapters.mrd.io.files import looks_whole, open_file
+from adapters.mrd.io.raw import MemoryScan
 from adapters.mrd.limits import DEFAULT_LIMITS, Limits
-from adapters.mrd.raw import MemoryScan
 from adapters.mrd.reader import read_scan
 from adapters.scan import IncompleteError, RefusedError
 from node.pipeline import describe_file, open_scan

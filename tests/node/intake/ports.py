@@ -4,7 +4,7 @@ import socket
 import time
 from contextlib import contextmanager
 
-from adapters.mrd import wire
+from adapters.mrd.io import wire
 from adapters.mrd.limits import DEFAULT_LIMITS
 from adapters.scan import IncompleteError
 from node.intake.listener import MrdListener

@@ -7,9 +7,9 @@ import ismrmrd
 import numpy as np
 import pytest
 
-from adapters.mrd.client import SendError, send
+from adapters.mrd.io.client import SendError, send
+from adapters.mrd.io.wire import Kind, text_message
 from adapters.mrd.limits import Limits
-from adapters.mrd.wire import Kind, text_message
 from node.errors import NodeError
 from node.intake.listener import MrdListener
 from node.intake.settings import Listener

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+import numpy as np
+from numpy.typing import NDArray
+
 from adapters.scan import Identity, Protocol, Scanner
 
 NAMESPACE = "http://www.ismrm.org/ISMRMRD"
@@ -86,3 +89,16 @@ def sections(identity: Identity, scanner: Scanner, protocol: Protocol, encoding:
             "sequence_type": protocol.sequence_type,
         },
     }
+
+
+def acceleration_of(sampled: NDArray[np.bool_]) -> int:
+    """The factor that a header should state for the lines `sampled` [slices, lines]."""
+    lines = np.flatnonzero(sampled[0])
+    runs = np.split(lines, np.flatnonzero(np.diff(lines) > 1) + 1)
+    if len(runs) == 1:
+        return 1
+    outer = np.setdiff1d(lines, max(runs, key=len))
+    step = int(np.gcd.reduce(np.diff(outer)))
+    if step > 1 and sampled[0, outer[0] % step :: step].mean() > 0.7:
+        return step
+    return int(np.ceil(sampled.shape[1] / sampled.sum(1).min()))

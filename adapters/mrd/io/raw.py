@@ -9,9 +9,9 @@ import numpy as np
 from ismrmrd.hdf5 import acquisition_dtype
 from numpy.typing import NDArray
 
-from adapters.mrd import wire
+from adapters.mrd.io import wire
+from adapters.mrd.io.wire import Kind
 from adapters.mrd.readouts import Heads, Rows
-from adapters.mrd.wire import Kind
 from recon_core.types import ComplexArray
 
 Floats = NDArray[np.float32]

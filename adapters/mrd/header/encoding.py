@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from adapters.mrd.elements import Values
+from adapters.mrd.header.elements import Values
 from adapters.mrd.readouts import LINE, PARTITION
 from adapters.scan import RefusedError
 

@@ -4,13 +4,12 @@ from pathlib import Path
 
 import h5py
 
-from adapters.mrd.fastmri_file import FastMriScan
-from adapters.mrd.hdf5 import member, read_xml, refusing_damage
-from adapters.mrd.hdf5_file import Hdf5Scan
+from adapters.mrd.io.fastmri_file import FastMriScan
+from adapters.mrd.io.hdf5_file import Hdf5Scan, member, read_xml, refusing_damage
+from adapters.mrd.io.raw import RawScan
+from adapters.mrd.io.stream_file import StreamScan, read_header
+from adapters.mrd.io.wire import Kind
 from adapters.mrd.limits import Limits
-from adapters.mrd.raw import RawScan
-from adapters.mrd.stream_file import StreamScan, read_header
-from adapters.mrd.wire import Kind
 from adapters.scan import IncompleteError, RefusedError
 
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"

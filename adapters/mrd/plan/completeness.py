@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from adapters.mrd.grid import Grid
+from adapters.mrd.plan.grid import Grid
 from adapters.scan import IncompleteError
 
 Mask = NDArray[np.bool_]
@@ -61,19 +61,6 @@ def check_sampling(
     share = mask.sum() * step / (area * (np.pi / 4 if grid.is_3d else 1))
     _check_irregular(y, z, share, grid, evidence)
     return mask, 0
-
-
-def acceleration_of(sampled: Mask) -> int:
-    """The factor that a header should state for the lines `sampled` [slices, lines]."""
-    lines = np.flatnonzero(sampled[0])
-    runs = np.split(lines, np.flatnonzero(np.diff(lines) > 1) + 1)
-    if len(runs) == 1:
-        return 1
-    outer = np.setdiff1d(lines, max(runs, key=len))
-    step = int(np.gcd.reduce(np.diff(outer)))
-    if step > 1 and sampled[0, outer[0] % step :: step].mean() > 0.7:
-        return step
-    return int(np.ceil(sampled.shape[1] / sampled.sum(1).min()))
 
 
 def _region(y: Indices, z: Indices, mask: Mask, grid: Grid, evidence: Evidence) -> Mask:

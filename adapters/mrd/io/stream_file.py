@@ -8,11 +8,11 @@ from typing import IO
 
 import numpy as np
 
-from adapters.mrd import wire
+from adapters.mrd.io import wire
+from adapters.mrd.io.raw import RawScan, Record
+from adapters.mrd.io.wire import Kind
 from adapters.mrd.limits import Limits
-from adapters.mrd.raw import RawScan, Record
 from adapters.mrd.readouts import HEAD, Rows
-from adapters.mrd.wire import Kind
 from adapters.scan import IncompleteError, RefusedError
 from recon_core.types import ComplexArray
 

@@ -2,8 +2,8 @@
 
 import re
 
-from adapters.mrd.encoding import Encoding
 from adapters.mrd.header import Header
+from adapters.mrd.header.encoding import Encoding
 from adapters.mrd.readouts import LINE, PARTITION, REVERSE, Heads, Rows, group_by, has
 from adapters.scan import RefusedError
 

@@ -10,10 +10,10 @@ from typing import IO
 
 import ismrmrd
 
-from adapters.mrd import wire
+from adapters.mrd.io import wire
+from adapters.mrd.io.raw import RawScan
+from adapters.mrd.io.wire import Kind
 from adapters.mrd.limits import Limits
-from adapters.mrd.raw import RawScan
-from adapters.mrd.wire import Kind
 from adapters.scan import RefusedError
 
 _CONFIG = Kind.CONFIG_FILE.id + b"default.xml".ljust(1024, b"\0")

@@ -6,12 +6,11 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from adapters.mrd.completeness import acceleration_of
-from adapters.mrd.elements import parse_xml
-from adapters.mrd.hdf5 import member, read_xml, refusing_damage
-from adapters.mrd.header_writer import NAMESPACE
+from adapters.mrd.header.elements import parse_xml
+from adapters.mrd.header.writer import NAMESPACE, acceleration_of
+from adapters.mrd.io.hdf5_file import member, read_xml, refusing_damage
+from adapters.mrd.io.raw import RawScan, Record, record_of
 from adapters.mrd.limits import Limits
-from adapters.mrd.raw import RawScan, Record, record_of
 from adapters.mrd.readouts import HEAD, LAST_IN_MEASUREMENT, LINE, Rows
 from adapters.scan import RefusedError
 from recon_core.types import ComplexArray

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from adapters.mrd.encoding import Encoding
-from adapters.mrd.grid import Grid
+from adapters.mrd.header.encoding import Encoding
+from adapters.mrd.plan.grid import Grid
 from adapters.mrd.readouts import (
     CALIBRATION_AND_IMAGING,
     LINE,
     PARTITION,
     Heads,
     Rows,
+    Selection,
     group_by,
     has,
 )
-from adapters.mrd.selection import Selection
 from adapters.scan import RefusedError
 
 LEAST_LINES = 6

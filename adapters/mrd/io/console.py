@@ -6,7 +6,7 @@ import ismrmrd
 import numpy as np
 
 from adapters.dicom.images import ImageSeries
-from adapters.mrd.wire import Kind
+from adapters.mrd.io.wire import Kind
 
 # What a console takes unless it is told otherwise.
 _BRIGHTEST = 4095

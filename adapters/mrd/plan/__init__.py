@@ -5,20 +5,24 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from adapters.mrd import calibration, readouts
-from adapters.mrd.axes import make_grid
-from adapters.mrd.calibration import Placed
-from adapters.mrd.completeness import Evidence, Mask, check_sampling
-from adapters.mrd.counter_checks import check_counters, check_repeats
-from adapters.mrd.encoding import Encoding
-from adapters.mrd.grid import CONTRADICTION, Grid
+from adapters.mrd import readouts
 from adapters.mrd.header import Header
+from adapters.mrd.header.encoding import Encoding
+from adapters.mrd.io.raw import RawScan
 from adapters.mrd.limits import Limits
-from adapters.mrd.raw import RawScan
-from adapters.mrd.readouts import PARTITION, Heads, Rows, group_by, has
-from adapters.mrd.selection import Selection
-from adapters.mrd.sequence_checks import check_sequence
-from adapters.mrd.signal_checks import check_centre, check_not_spokes, measure_echoes
+from adapters.mrd.plan import calibration
+from adapters.mrd.plan.calibration import Placed
+from adapters.mrd.plan.checks import (
+    check_centre,
+    check_counters,
+    check_not_spokes,
+    check_repeats,
+    measure_echoes,
+)
+from adapters.mrd.plan.completeness import Evidence, Mask, check_sampling
+from adapters.mrd.plan.grid import CONTRADICTION, Grid, make_grid
+from adapters.mrd.plan.kinds import check_sequence
+from adapters.mrd.readouts import PARTITION, Heads, Rows, Selection, group_by, has
 from adapters.scan import IncompleteError, RefusedError
 
 _LAYOUT = ("number_of_samples", "center_sample", "discard_pre", "discard_post")

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from adapters.mrd.elements import Values, parse_xml
-from adapters.mrd.encoding import Encoding, read_encoding
+from adapters.mrd.header.elements import Values, parse_xml
+from adapters.mrd.header.encoding import Encoding, read_encoding
 from adapters.scan import Identity, Protocol, RefusedError, Scanner
 
 # Siemens protocols hold this inversion time whether or not they invert.
