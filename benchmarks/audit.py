@@ -17,7 +17,7 @@ from contextlib import closing
 from pathlib import Path
 
 from adapters.pacs.embedded import EmbeddedPacs
-from node.audit.columns import Table
+from node.records.columns import Table
 from tests.node.running import SERVE, Site, uids_of
 from tests.node.scans import tiny_scan
 

@@ -23,7 +23,7 @@ from adapters.mrd.io.raw import RawScan, Record, record_of
 from adapters.mrd.limits import DEFAULT_LIMITS
 from adapters.mrd.readouts import HEAD, LINE, PARTITION, Rows
 from node.pipeline import open_scan
-from node.spool import Spool
+from node.records.spool import Spool
 from tests.adapters.mrd.phantoms import coil_kspace, lattice, picture
 from tests.adapters.mrd.scanner import encoding, space
 from tests.node.intake.ports import connect, listening

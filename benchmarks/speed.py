@@ -32,7 +32,7 @@ from adapters.mrd.compose import compose
 from adapters.mrd.io.raw import RawScan
 from adapters.scan import Identity
 from benchmarks.bart import bart_version, run_bart
-from node.audit.columns import now
+from node.records.columns import now
 from recon_core.types import ComplexArray
 from tests.node.running import HOST, Site, eventually
 from tests.peers import Orthanc

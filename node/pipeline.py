@@ -18,8 +18,8 @@ from adapters.mrd.limits import DEFAULT_LIMITS, Limits
 from adapters.mrd.noise import NoiseStore
 from adapters.mrd.reader import read_scan
 from adapters.scan import Identity, Protocol, RefusedError, Scan, Scanner, Series
-from node.intake.scanners import conventions_for
-from node.intake.settings import ScannerEntry
+from node.settings.intake import ScannerEntry
+from node.settings.scanners import conventions_for
 from recon_core.types import Adaptation, InputError, Method, Options, Provenance
 
 COMPANION: Method = "sense"

@@ -10,21 +10,20 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from adapters.durable import file_sha256
-from adapters.scan import RefusedError
-from node.audit.columns import now
-from node.audit.database import Database
-from node.audit.events import move, record
-from node.audit.tables import Scan
-from node.delivery.folders import images_folder
+from adapters.scan import Identity, Protocol, RefusedError, Scanner
 from node.errors import DatabaseError
 from node.identity.header import register
-from node.intake.scanners import scanner_name
 from node.pipeline import describe_header
+from node.records.columns import now
+from node.records.database import Database
+from node.records.events import move, record
+from node.records.folders import images_folder
+from node.records.spool import Arrival, Ending, Entry, Spool
+from node.records.states import State
+from node.records.tables import Scan
 from node.settings.file import Settings
-from node.spool import Arrival, Ending, Entry, Spool
+from node.settings.scanners import scanner_name
 from node.stage import Stage, describe_for_log
-from node.states import State
-from node.worker.messages import Described
 
 _RETRY_SECONDS = 2
 
@@ -104,7 +103,7 @@ class Registrar(Stage):
             and (header := entry.header())
         ):
             with suppress(RefusedError):  # The worker gives the reason.
-                described = Described(*describe_header(header))
+                described = describe_header(header)
                 with self._database.write() as session:
                     describe(session, self._settings, session.get_one(Scan, entry.id), described)
 
@@ -123,16 +122,18 @@ class Registrar(Stage):
         return scan
 
 
-def describe(session: Session, settings: Settings, scan: Scan, header: Described) -> None:
+def describe(
+    session: Session, settings: Settings, scan: Scan, header: tuple[Identity, Scanner, Protocol]
+) -> None:
     """Files a scan under its scanner, its protocol and, until that is settled, its own identity."""
-    scan.scanner = scanner_name(settings.scanners, header.scanner)
+    identity, scanner, protocol = header
+    scan.scanner = scanner_name(settings.scanners, scanner)
     if scan.scanner_details is not None:
         return
-    identity = header.identity
-    scan.scanner_details, scan.protocol = asdict(header.scanner), header.protocol.name
+    scan.scanner_details, scan.protocol = asdict(scanner), protocol.name
     scan.patient_id, scan.patient_name = identity.patient_id, identity.patient_name
     scan.accession, scan.study_uid = identity.accession, identity.study_uid
-    register(session, scan, identity, header.scanner, header.protocol)
+    register(session, scan, identity, scanner, protocol)
 
 
 def _end(session: Session, scan: Scan, ending: Ending, entry: Entry) -> None:

@@ -7,22 +7,22 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Protocol, Self
 
-from node.audit.database import Database
-from node.audit.events import record
-from node.audit.tables import Scan
 from node.delivery.courier import Courier
-from node.delivery.folders import images_folder
 from node.errors import DatabaseError, NodeError
 from node.intake.listener import MrdListener
 from node.intake.watch import WatchFolder
-from node.lock import NodeLock
 from node.monitoring.server import MonitoringServer
+from node.records.database import Database
+from node.records.events import record
+from node.records.folders import images_folder
+from node.records.lock import NodeLock
+from node.records.retention import remove_old_raw
+from node.records.spool import Spool
+from node.records.states import IN_PROGRESS
+from node.records.tables import Scan
 from node.registrar import Registrar
-from node.retention import remove_old_raw
 from node.settings.file import Settings
-from node.spool import Spool
 from node.stage import Stage
-from node.states import IN_PROGRESS
 from node.worker.dispatcher import Dispatcher
 from node.worker.handle import Worker
 from node.worker.queue import SOFTWARE

@@ -1,1 +1,1 @@
-"""The records: tables, the chain of events, and the questions that an auditor asks of them."""
+"""The questions that an auditor asks of the records, and the pages that answer them."""

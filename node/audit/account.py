@@ -1,39 +1,14 @@
 """A scan's record in words, as titled tables for the terminal and for the report."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Iterator, Mapping
 
-from node.audit.delivery_tables import Delivery, Series
-from node.audit.outliers import MEASURES
-from node.audit.tables import Event, Reconstruction, Run, Scan
+from node.records.outliers import MEASURES
+from node.records.tables import Delivery, Event, Reconstruction, Run, Scan, Series
+from node.text import Section, as_text
 
 _KEPT = {True: "; kept", False: "; not kept", None: ""}
 _LONGEST_DETAIL = 200
-
-
-@dataclass(frozen=True)
-class Section:
-    """Without a `header`, each row is a name and its value."""
-
-    title: str
-    rows: Sequence[Sequence[object]]
-    header: Sequence[str] = ()
-
-
-def as_text(value: object) -> str:
-    """Times are local, with their offset."""
-    match value:
-        case None:
-            return ""
-        case datetime():
-            return value.astimezone().isoformat(" ", "seconds")
-        case float():
-            return f"{value:.4g}"
-        case list() | tuple():
-            return " ".join(map(as_text, value))
-    return str(value)
 
 
 def account(scan: Scan) -> Iterator[Section]:

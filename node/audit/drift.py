@@ -10,12 +10,12 @@ from matplotlib.figure import Figure
 from sqlalchemy import Row, select
 from sqlalchemy.orm import Session
 
-from node.audit import outliers
-from node.audit.account import Section
-from node.audit.outliers import MEASURES
 from node.audit.pages import plot, render
-from node.audit.search import Filter
-from node.audit.tables import Reconstruction, Run, Scan
+from node.records import outliers
+from node.records.outliers import MEASURES
+from node.records.search import Filter
+from node.records.tables import Reconstruction, Run, Scan
+from node.text import Section
 
 MOST_PLOTS = 40
 _WHOLE_MARKERS = {"clip_on": False, "in_layout": False}

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from PIL import Image
 
-from node.audit.account import as_text
+from node.text import as_text
 
 
 def render(template: str, **values: object) -> str:

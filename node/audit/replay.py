@@ -8,12 +8,12 @@ import numpy as np
 
 from adapters.dicom.images import ImageSeries
 from adapters.durable import file_sha256
-from node.audit.tables import Reconstruction, Run, Scan
 from node.errors import NodeError
-from node.intake.settings import ScannerEntry
 from node.pipeline import reconstruct_scan
+from node.records.spool import Spool
+from node.records.tables import Reconstruction, Run, Scan
 from node.settings.file import Settings
-from node.spool import Spool
+from node.settings.intake import ScannerEntry
 from node.worker.job import open_raw
 from recon_core.types import Options
 

@@ -9,10 +9,11 @@ from matplotlib.ticker import MaxNLocator
 
 from adapters.dicom.images import ImageSeries
 from node.audit import account
-from node.audit.columns import Json
-from node.audit.masks import unpack_mask
 from node.audit.pages import picture, plot, render
-from node.audit.tables import Reconstruction, Run, Scan
+from node.records.columns import Json
+from node.records.masks import unpack_mask
+from node.records.tables import Reconstruction, Run, Scan
+from node.text import Section
 
 DIFFERENCE_GAIN = 5
 _MOST_FRAMES = 32
@@ -28,7 +29,7 @@ class View:
     aspect: float
     mask: str
     course: str | None
-    sections: list[account.Section]
+    sections: list[Section]
 
 
 def report(scan: Scan, data_dir: Path) -> str:

@@ -8,12 +8,10 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, selectinload
 
 from adapters.durable import file_sha256
-from node.audit.delivery_tables import Series
-from node.audit.events import GENESIS, link_hash
-from node.audit.fingerprints import run_fingerprint
-from node.audit.tables import Event, Run, Scan
-from node.spool import Spool
-from node.states import State
+from node.records.events import GENESIS, link_hash, run_fingerprint
+from node.records.spool import Spool
+from node.records.states import State
+from node.records.tables import Event, Run, Scan, Series
 
 
 def chain_faults(session: Session, heads: list[str]) -> Iterator[str]:

@@ -12,24 +12,27 @@ from typing import Annotated
 import typer
 
 from node.errors import NodeError
-from node.loading import loading_for_good
+from node.startup import loading_for_good
 
-# `node.cli.NAME` holds a function NAME, or a Typer group `app`.
+# Each command's module holds a function of the command's name, or a Typer group `app`.
 COMMANDS = {
-    "demo": "Stream a simulated scan through a node into an embedded PACS.",
-    "init": "Write a configuration file to start from.",
-    "serve": "Run the node.",
-    "send": "Stream an MRD file to a node, as a scanner does.",
-    "recon": "Reconstruct a raw file into DICOM files.",
-    "inspect": "Say what a raw file holds and what the node would do with it.",
-    "status": "Show queues, held scans, destinations and disk.",
-    "check": "Try the configuration, database, disk, model, device and every DICOM peer.",
-    "audit": "Find out how each image was made.",
-    "scan": "Assign, retry, reprocess, resend or cancel a scan.",
-    "backup": "Copy the records and files of a node, also while it runs.",
-    "train": "Train a prior.",
-    "evaluate": "Compare reconstruction methods on fully sampled data.",
-    "model": "Manage model files.",
+    "demo": ("demo", "Stream a simulated scan through a node into an embedded PACS."),
+    "init": ("admin", "Write a configuration file to start from."),
+    "serve": ("admin", "Run the node."),
+    "send": ("raw.send", "Stream an MRD file to a node, as a scanner does."),
+    "recon": ("raw.recon", "Reconstruct a raw file into DICOM files."),
+    "inspect": ("raw.inspect", "Say what a raw file holds and what the node would do with it."),
+    "status": ("scans.status", "Show queues, held scans, destinations and disk."),
+    "check": (
+        "admin",
+        "Try the configuration, database, disk, model, device and every DICOM peer.",
+    ),
+    "audit": ("scans.audit", "Find out how each image was made."),
+    "scan": ("scans.scan", "Assign, retry, reprocess, resend or cancel a scan."),
+    "backup": ("admin", "Copy the records and files of a node, also while it runs."),
+    "train": ("research.train", "Train a prior."),
+    "evaluate": ("research.evaluate", "Compare reconstruction methods on fully sampled data."),
+    "model": ("research.model", "Manage model files."),
 }
 
 
@@ -58,10 +61,10 @@ def _app(wanted: str | None) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_options)
-    for name, summary in COMMANDS.items():
+    for name, (place, summary) in COMMANDS.items():
         if name != wanted:
             app.command(name, help=summary)(lambda: None)
-        elif hasattr(module := import_module(f"node.cli.{name}"), "app"):
+        elif hasattr(module := import_module(f"node.cli.{place}"), "app"):
             app.add_typer(module.app, name=name, help=summary, no_args_is_help=True)
         else:
             app.command(name)(getattr(module, name))

@@ -10,11 +10,11 @@ import typer
 from rich.console import Console
 
 from node.audit.account import account
-from node.audit.database import Database
 from node.audit.report import report
-from node.audit.tables import Scan
-from node.cli.text import print_sections, print_table
+from node.cli.terminal import print_sections, print_table
 from node.demo.run import CONFIG_FILE, PICTURE_FILE, RAW_FILE, demo_settings, run_demo
+from node.records.database import Database
+from node.records.tables import Scan
 
 
 def demo(

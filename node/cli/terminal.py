@@ -1,8 +1,22 @@
-"""Users' text on a terminal."""
+"""Plain text for a terminal. No value is cut short, and none can move the cursor."""
+
+from collections.abc import Iterable, Sequence
+
+from rich.cells import cell_len
+
+from node.text import Section, as_text, printable
 
 
-def printable(text: str) -> str:
-    """With escapes in place of whatever a terminal would obey."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+def print_table(rows: Iterable[Sequence[object]], indent: int = 0) -> None:
+    cells = [[printable(as_text(value)) for value in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = (cell + " " * (w - cell_len(cell)) for cell, w in zip(row, widths, strict=True))
+        print(" " * indent + "  ".join(padded).rstrip())
+
+
+def print_sections(sections: Iterable[Section]) -> None:
+    for section in sections:
+        print(printable(section.title))
+        print_table([section.header, *section.rows] if section.header else section.rows, indent=2)
+        print()

@@ -10,12 +10,12 @@ from sqlalchemy.orm import Session, joinedload
 
 from adapters.pacs.commitment import Report, Requests
 from adapters.pacs.peer import PeerError, RejectedError, UnreachableError
-from node.audit.columns import now
-from node.audit.database import Database
-from node.audit.delivery_tables import Delivery, ImageDelivery
-from node.delivery.peers import dicom_peer
-from node.delivery.progress import due, enqueue, forgive, hold, note, postpone, refresh
-from node.delivery.settings import Destination
+from node.peers import dicom_peer
+from node.records.columns import now
+from node.records.database import Database
+from node.records.deliveries import due, enqueue, forgive, hold, note, postpone, refresh
+from node.records.tables import Delivery, ImageDelivery
+from node.settings.delivery import Destination
 from node.settings.file import Settings
 
 MOST_REQUESTS = 3

@@ -6,14 +6,14 @@ from sqlalchemy import select
 
 from adapters.pacs.commitment import Report
 from adapters.pacs.report_listener import ReportListener
-from node.audit.database import Database
-from node.audit.delivery_tables import Delivery
 from node.delivery.committer import Committer
 from node.delivery.issuer import Issuer
-from node.delivery.peers import report_listener
-from node.delivery.progress import hold, refresh
 from node.delivery.sender import Sender
 from node.identity.resolver import Resolver
+from node.peers import report_listener
+from node.records.database import Database
+from node.records.deliveries import hold, refresh
+from node.records.tables import Delivery
 from node.settings.file import Settings
 from node.stage import Stage
 

@@ -6,17 +6,16 @@ from safetensors import SafetensorError
 from sqlalchemy import select
 
 from adapters.scan import RefusedError
-from node.audit.database import Database
-from node.audit.delivery_tables import Delivery, ScanIdentity, Series
-from node.audit.events import move
-from node.audit.tables import Scan
 from node.delivery import outbox
-from node.delivery.progress import refresh
 from node.errors import DatabaseError
 from node.identity.settling import identity_row
+from node.records.database import Database
+from node.records.deliveries import refresh
+from node.records.events import move
+from node.records.states import State
+from node.records.tables import Delivery, Scan, ScanIdentity, Series
 from node.settings.file import Settings
 from node.stage import describe_for_log
-from node.states import State
 
 _QUEUED = Series.deliveries.any(Delivery.state == "pending") & (Series.run == Scan.run)
 _READY = (

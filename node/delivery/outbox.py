@@ -14,14 +14,13 @@ from adapters.dicom.images import FIRST_SERIES_NUMBER, SeriesFacts, load_all
 from adapters.dicom.series import WrittenSeries, write_series
 from adapters.durable import sync, write_durably
 from adapters.scan import Identity, RefusedError
-from node.audit.columns import now
-from node.audit.delivery_tables import Delivery, Image, ImageDelivery, Series
-from node.audit.events import record
-from node.audit.tables import Scan
-from node.delivery.folders import images_folder, key_file, outbox_folder
-from node.delivery.progress import current_series
-from node.delivery.settings import Destination, rule_for
 from node.identity.settling import identity_row, settled_identity
+from node.records.columns import now
+from node.records.deliveries import current_series
+from node.records.events import record
+from node.records.folders import images_folder, key_file, outbox_folder
+from node.records.tables import Delivery, Image, ImageDelivery, Scan, Series
+from node.settings.delivery import Destination, rule_for
 from node.settings.file import Settings
 
 _KEY_BYTES = 32

@@ -16,13 +16,13 @@ from adapters.pacs.peer import PeerError, RejectedError, UnreachableError
 from adapters.pacs.status import Answer, Verdict
 from adapters.pacs.store import store
 from adapters.pacs.stow import stow
-from node.audit.columns import now
-from node.audit.database import Database
-from node.audit.delivery_tables import Delivery, Image, ImageDelivery
-from node.delivery.peers import dicom_peer, web_peer
-from node.delivery.progress import due, forgive, hold, note, postpone, refresh
-from node.delivery.settings import Destination
 from node.errors import NodeError
+from node.peers import dicom_peer, web_peer
+from node.records.columns import now
+from node.records.database import Database
+from node.records.deliveries import due, forgive, hold, note, postpone, refresh
+from node.records.tables import Delivery, Image, ImageDelivery
+from node.settings.delivery import Destination
 from node.settings.file import Settings
 
 NO_ROOM_PATIENCE = timedelta(hours=1)

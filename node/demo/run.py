@@ -10,13 +10,13 @@ from adapters.mrd.compose import compose
 from adapters.mrd.io.client import send
 from adapters.pacs.embedded import EmbeddedPacs
 from adapters.scan import Identity, Protocol, Scanner
-from node.audit.database import Database
-from node.audit.tables import Scan
 from node.demo.picture import Score, draw_comparison
 from node.errors import NodeError
+from node.records.database import Database
+from node.records.states import IN_PROGRESS, State
+from node.records.tables import Scan
 from node.service import Service
 from node.settings.file import Settings, load_settings
-from node.states import IN_PROGRESS, State
 
 ACCELERATION = 4
 CONFIG_FILE, PICTURE_FILE, RAW_FILE = "biasrecon.toml", "before-after.png", "scan.h5"

@@ -6,10 +6,9 @@ from pydantic import BaseModel, TypeAdapter
 from sqlalchemy.orm import Session
 
 from adapters.scan import Identity, Protocol, Scanner
-from node.audit.columns import Json
-from node.audit.delivery_tables import ScanIdentity
-from node.audit.tables import Scan
 from node.identity.exam import exam_key
+from node.records.columns import Json
+from node.records.tables import Scan, ScanIdentity
 
 _IDENTITY = TypeAdapter(Identity)
 

@@ -7,8 +7,8 @@ from pydantic import TypeAdapter
 from adapters.dicom.text import check_identity
 from adapters.pacs.worklist import Order, find_orders
 from adapters.scan import Identity, RefusedError
-from node.delivery.peers import dicom_peer
 from node.identity.header import Header
+from node.peers import dicom_peer
 from node.settings.file import Settings
 
 ORDERS = TypeAdapter(list[Order])

@@ -8,17 +8,16 @@ from sqlalchemy import select
 
 from adapters.pacs.peer import PeerError, RejectedError, UnreachableError
 from adapters.pacs.worklist import Order
-from node.audit.columns import now
-from node.audit.database import Database
-from node.audit.delivery_tables import ScanIdentity
-from node.audit.events import move, record
-from node.audit.tables import Scan
-from node.delivery.progress import next_try
 from node.identity.header import Header
 from node.identity.orders import ORDERS, candidates
 from node.identity.settling import decide, identity_row
+from node.records.columns import now
+from node.records.database import Database
+from node.records.deliveries import next_try
+from node.records.events import move, record
+from node.records.states import State
+from node.records.tables import Scan, ScanIdentity
 from node.settings.file import Settings
-from node.states import State
 
 log = logging.getLogger(__name__)
 

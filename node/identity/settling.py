@@ -9,14 +9,13 @@ from sqlalchemy.orm import Session
 from adapters.dicom.text import check_identity
 from adapters.dicom.uids import derive_uid, is_uid
 from adapters.scan import Identity, RefusedError
-from node.audit.columns import now
-from node.audit.delivery_tables import ScanIdentity
-from node.audit.events import record
-from node.audit.tables import Scan
 from node.identity.exam import exam_key
 from node.identity.header import Header, identity_from_json, identity_to_json
 from node.identity.matching import DoubtError, from_header, from_orders
 from node.identity.names import name_parts
+from node.records.columns import now
+from node.records.events import record
+from node.records.tables import Scan, ScanIdentity
 
 
 def decide(session: Session, scan: Scan, orders: Sequence[Identity] | None) -> None:

@@ -14,9 +14,9 @@ from adapters.mrd.io import wire
 from adapters.mrd.io.console import image_messages
 from adapters.mrd.io.wire import Frame, Kind
 from adapters.scan import IncompleteError, RefusedError
-from node.intake.settings import Limits, Listener
-from node.spool import Source, Spool, Upload
-from node.states import State
+from node.records.spool import Source, Spool, Upload
+from node.records.states import State
+from node.settings.intake import Limits, Listener
 
 log = logging.getLogger(__name__)
 

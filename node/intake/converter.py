@@ -12,7 +12,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from adapters.scan import RefusedError
-from node.intake.settings import Converter, Watch
+from node.settings.intake import Converter, Watch
 
 
 def converter_for(watch: Watch | None, path: Path) -> Converter | None:

@@ -11,9 +11,9 @@ from adapters.mrd.io.files import kind_of, why_unreadable
 from adapters.scan import RefusedError
 from node.intake.converter import convert, converter_for
 from node.intake.listing import Stamp
-from node.intake.settings import Converter, Limits, Watch
+from node.records.spool import Source, Spool
 from node.settings.base import SCRATCH
-from node.spool import Source, Spool
+from node.settings.intake import Converter, Limits, Watch
 
 _CHUNK = 1 << 20
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 from node.errors import NodeError
 from node.intake.connection import GREETING_S, Connection, WaitForImages, error_message
-from node.intake.settings import Limits, Listener, ListenerTls
-from node.spool import Spool
+from node.records.spool import Spool
+from node.settings.intake import Limits, Listener, ListenerTls
 from node.stage import Stage, describe_for_log
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from node.intake.settings import Watch
+from node.settings.intake import Watch
 
 # Copies under way, and what file managers leave behind.
 _IGNORED = (".*", "~*", "*~", "*.tmp", "*.part", "*.partial", "*.filepart", "*.crdownload")

@@ -11,8 +11,8 @@ from adapters.mrd.io.files import looks_whole
 from node.errors import NodeError
 from node.intake.importer import Importer
 from node.intake.listing import Stamp, list_files
-from node.intake.settings import Limits, Watch
-from node.spool import Spool
+from node.records.spool import Spool
+from node.settings.intake import Limits, Watch
 from node.stage import Stage
 
 _PERIOD_S = 0.5

@@ -10,10 +10,10 @@ from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from node.audit.database import Database
 from node.monitoring.metrics import to_metrics
 from node.monitoring.status import take_status
-from node.settings.endpoint import Endpoint
+from node.records.database import Database
+from node.settings.base import Endpoint
 from node.settings.file import Settings
 
 

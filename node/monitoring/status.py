@@ -7,14 +7,13 @@ from datetime import datetime, timedelta
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from node.audit.columns import now
-from node.audit.database import Database
-from node.audit.delivery_tables import Delivery, ScanIdentity, Series
-from node.audit.tables import Run, Scan
 from node.errors import DatabaseError, NewDatabaseError
-from node.lock import problems_of_running_node
+from node.records.columns import now
+from node.records.database import Database
+from node.records.lock import problems_of_running_node
+from node.records.states import State
+from node.records.tables import Delivery, Run, Scan, ScanIdentity, Series
 from node.settings.file import Settings
-from node.states import State
 
 
 @dataclass

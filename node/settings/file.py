@@ -1,10 +1,12 @@
 """The whole configuration, and how it is read."""
 
+import json
 import os
 import re
 import tomllib
 from difflib import get_close_matches
 from pathlib import Path
+from string import Template
 from typing import Any, Self
 
 from pydantic import SecretStr, ValidationError, field_validator, model_validator
@@ -16,10 +18,10 @@ from pydantic_settings import (
     SettingsError,
 )
 
-from node.delivery.settings import Destination, Dicom, Rule, Worklist, check_routing
 from node.errors import NodeError
-from node.intake.settings import Limits, Listener, ScannerEntry, Watch
 from node.settings.base import SCRATCH, ConfigPath, config_folder
+from node.settings.delivery import Destination, Dicom, Rule, Worklist, check_routing
+from node.settings.intake import Limits, Listener, ScannerEntry, Watch
 from node.settings.sections import Cluster, Monitoring, Reconstruction, Storage
 
 _POSTGRESQL_URL = r"postgres(ql)?(\+psycopg)?://(.*@)?(\[.*\]|[^:/@]*)(:\d+)?/.+"
@@ -137,3 +139,11 @@ def _describe(error: ErrorDetails) -> str:
         return f"{key} is missing"
     message = _WANTED.get(error["type"], error["msg"].removeprefix("Value error, "))
     return f"{key}: {message}" if key else message
+
+
+def fill_template(**values: Path | str | int) -> str:
+    """The commented file that a new node starts from. JSON writes these values as TOML does."""
+    template = Path(__file__).with_name("template.toml").read_text("utf-8")
+    return Template(template).substitute(
+        {key: json.dumps(value, ensure_ascii=False, default=str) for key, value in values.items()}
+    )

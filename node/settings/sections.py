@@ -5,8 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
-from node.settings.base import ConfigPath, Port, Section
-from node.settings.endpoint import Endpoint, is_loopback
+from node.settings.base import ConfigPath, Endpoint, Port, Section, is_loopback
 from recon_core.types import Method, Options
 
 

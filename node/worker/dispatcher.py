@@ -12,16 +12,16 @@ from typing import cast
 
 from sqlalchemy import select
 
-from node.audit.columns import now
-from node.audit.database import Database
-from node.audit.events import move
-from node.audit.tables import Scan
 from node.errors import DatabaseError
+from node.records.columns import now
+from node.records.database import Database
+from node.records.events import move
+from node.records.spool import Spool
+from node.records.states import State
+from node.records.tables import Scan
 from node.registrar import describe
 from node.settings.file import Settings
-from node.spool import Spool
 from node.stage import Stage, describe_for_log
-from node.states import State
 from node.worker import queue
 from node.worker.handle import Worker
 from node.worker.messages import Described, Died, Done, Ended, Job, Outcome, Postponed

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 
+from node.records.states import State
 from node.settings.file import Settings
-from node.states import State
 from node.worker.messages import Described, Died, Ended, Job, Outcome, Postponed, Progress
 
 WORKER_COMMAND = (sys.executable, "-P", "-m", "node.worker.process")

@@ -11,13 +11,13 @@ from pathlib import Path
 
 from adapters.durable import file_sha256
 from adapters.scan import IncompleteError, RefusedError, Scan
-from node.audit.masks import pack_mask
-from node.delivery.settings import rule_for
-from node.intake.scanners import entry_for, scanner_name
 from node.pipeline import Reconstructed, describe_file, open_scan, reconstruct_scan
+from node.records.masks import pack_mask
+from node.records.states import State
+from node.settings.delivery import rule_for
 from node.settings.file import Settings
+from node.settings.scanners import entry_for, scanner_name
 from node.stage import describe_for_log
-from node.states import State
 from node.worker.cluster import ClusterAwayError, executor_for
 from node.worker.messages import (
     Described,

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from adapters.scan import Identity, Protocol, Scanner
-from node.states import State
+from node.records.states import State
 from recon_core.types import Adaptation, Method, Provenance
 
 
@@ -24,8 +24,7 @@ class Progress:
     """A sign of life."""
 
 
-@dataclass(frozen=True)
-class Described:
+class Described(NamedTuple):
     """What the scan's header says."""
 
     identity: Identity

@@ -7,9 +7,8 @@ import threading
 from multiprocessing.connection import Connection
 
 import recon_core
-from node.loading import loading_for_good
-from node.logs import start_logging
 from node.settings.file import Settings
+from node.startup import loading_for_good, start_logging
 from node.worker.job import run_job
 from node.worker.messages import Postponed, Progress
 

@@ -13,15 +13,14 @@ from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from adapters.durable import sync
-from node.audit.columns import now
-from node.audit.events import move, record
-from node.audit.fingerprints import run_fingerprint
-from node.audit.outliers import flag_outliers
-from node.audit.tables import Reconstruction, Run, Scan
-from node.delivery.folders import images_folder
-from node.delivery.gate import release
+from node.gate import release
+from node.records.columns import now
+from node.records.events import move, record, run_fingerprint
+from node.records.folders import images_folder
+from node.records.outliers import flag_outliers
+from node.records.states import State
+from node.records.tables import Reconstruction, Run, Scan
 from node.settings.file import Settings
-from node.states import State
 from node.worker.messages import Died, Done, SeriesRecord
 
 MOST_DEATHS = 3

@@ -12,8 +12,7 @@ import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from node.settings.file import load_settings
-from node.settings.template import fill_template
+from node.settings.file import fill_template, load_settings
 from tests.programs import require
 
 ROOT = Path(__file__).parents[2]

@@ -8,15 +8,14 @@ import pytest
 from sqlalchemy import select
 
 from adapters.scan import Protocol, Scanner
-from node.audit.database import Database
-from node.audit.delivery_tables import Delivery
-from node.audit.tables import Event, Scan
 from node.delivery.courier import Courier
-from node.delivery.folders import images_folder
-from node.delivery.gate import release
+from node.gate import release
 from node.identity.header import register
+from node.records.database import Database
+from node.records.folders import images_folder
+from node.records.states import State
+from node.records.tables import Delivery, Event, Scan
 from node.settings.file import load_settings
-from node.states import State
 from tests.images import PATIENT, make_images
 from tests.node.commands import biasrecon
 from tests.node.running import toml

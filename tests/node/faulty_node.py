@@ -9,7 +9,7 @@ COMMAND = (sys.executable, "-m", "tests.node.faulty_node")
 
 
 def serve(config):
-    from node.cli.serve import run_until_signal
+    from node.cli.admin import run_until_signal
     from node.service import Service
     from node.settings.file import load_settings
     from node.worker.handle import Worker

@@ -12,9 +12,9 @@ from pathlib import Path
 from sqlalchemy import select
 
 from adapters.mrd.io.client import send
-from node.audit.database import Database
-from node.audit.records import full_record
-from node.audit.tables import Scan
+from node.audit.export import full_record
+from node.records.database import Database
+from node.records.tables import Scan
 from node.service import Service
 from node.settings.file import load_settings
 from node.worker.job import run_job

@@ -11,8 +11,8 @@ import pytest
 
 from adapters.mrd.io.client import send
 from adapters.scan import Identity
-from node.audit import database
 from node.errors import NodeError
+from node.records import database
 from tests.adapters.mrd.test_noise import dependent_scan, noise_scan
 from tests.node.running import HOST, Site, events_of, eventually, uids_in, uids_of
 from tests.node.scans import stream_of, tiny_scan

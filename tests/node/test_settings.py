@@ -1,7 +1,7 @@
 import pytest
 
 from node.errors import NodeError
-from node.settings.endpoint import Endpoint
+from node.settings.base import Endpoint
 from node.settings.file import load_settings
 
 WHOLE = """\

@@ -3,7 +3,7 @@ import json
 import numpy as np
 
 from adapters.scan import Protocol
-from node.audit.outliers import FEWEST, HISTORY, MEASURES
+from node.records.outliers import FEWEST, HISTORY, MEASURES
 from tests.node.scans import tiny_scan
 
 

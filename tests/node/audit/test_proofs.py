@@ -2,10 +2,10 @@ import pytest
 from sqlalchemy import text
 
 from node.audit import replay
-from node.audit.head import read_head
-from node.audit.tables import Scan
 from node.audit.verify import chain_faults, scan_faults
 from node.errors import NodeError
+from node.records.events import read_head
+from node.records.tables import Scan
 from tests.node.running import events_of
 
 SWAP = """

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from node.audit.export import as_cell
-from node.cli.terminal import printable
+from node.text import printable
 from tests.node.audit.conftest import HOSTILE
 from tests.node.running import uids_of
 

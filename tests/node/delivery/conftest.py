@@ -2,10 +2,10 @@ from datetime import timedelta
 
 import pytest
 
-from node.delivery import progress
+from node.records import deliveries
 
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr(progress, "FIRST_WAIT", timedelta(seconds=0.1))
-    monkeypatch.setattr(progress, "LONGEST_WAIT", timedelta(seconds=0.3))
+    monkeypatch.setattr(deliveries, "FIRST_WAIT", timedelta(seconds=0.1))
+    monkeypatch.setattr(deliveries, "LONGEST_WAIT", timedelta(seconds=0.3))

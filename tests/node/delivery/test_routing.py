@@ -1,8 +1,8 @@
 import pytest
 
 from adapters.scan import Protocol
-from node.delivery.settings import Rule, rule_for
 from node.errors import NodeError
+from node.settings.delivery import Rule, rule_for
 from tests.node.courier import Site
 from tests.peers import HOST, Storescp
 

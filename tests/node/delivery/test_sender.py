@@ -5,9 +5,9 @@ from itertools import pairwise
 import pydicom
 import pytest
 
-from node.audit.delivery_tables import Delivery
-from node.delivery import progress
 from node.delivery.sender import MOST_FAILURES
+from node.records import deliveries
+from node.records.tables import Delivery
 from tests.node.courier import Site
 from tests.peers import Orthanc, Storescp, dciodvfy_errors
 from tests.scripted_pacs import ScriptedPacs
@@ -38,7 +38,7 @@ def age(site, **moments):
     with site.database.write() as session:
         for delivery in session.query(Delivery):
             for column, hours in moments.items():
-                setattr(delivery, column, progress.now() - timedelta(hours=hours))
+                setattr(delivery, column, deliveries.now() - timedelta(hours=hours))
 
 
 @pytest.mark.parametrize("options", [(), ("+xi",), ("--max-pdu", "4096")])
@@ -157,10 +157,10 @@ def test_an_outage_of_any_length_is_waited_out_and_recorded_once(tmp_path):
 
 def test_the_wait_doubles_from_a_second_to_a_minute(monkeypatch):
     monkeypatch.undo()
-    clock = [progress.now()]
-    monkeypatch.setattr(progress, "now", lambda: clock[-1])
+    clock = [deliveries.now()]
+    monkeypatch.setattr(deliveries, "now", lambda: clock[-1])
     for _ in range(9):
-        clock.append(progress.next_try(clock[0]))
+        clock.append(deliveries.next_try(clock[0]))
     waits = [(later - sooner).total_seconds() for sooner, later in pairwise(clock)]
     assert waits == [1, 1, 2, 4, 8, 16, 32, 60, 60]
 

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from node.delivery.peers import report_listener
+from node.peers import report_listener
 from tests.certificates import make_certificate
 from tests.node.courier import Site
 from tests.peers import HOST, Orthanc, dcmtk

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from adapters.scan import Identity, Protocol, Scanner
-from node.audit.tables import Scan
+from node.records.tables import Scan
 from tests.images import PATIENT
 from tests.node.courier import Site
 from tests.peers import Storescp

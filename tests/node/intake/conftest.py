@@ -1,6 +1,6 @@
 import pytest
 
-from node.spool import Spool
+from node.records.spool import Spool
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from adapters.mrd.io import wire
 from adapters.mrd.limits import DEFAULT_LIMITS
 from adapters.scan import IncompleteError
 from node.intake.listener import MrdListener
-from node.intake.settings import Listener
+from node.settings.intake import Listener
 from tests.programs import free_port
 
 

@@ -12,8 +12,8 @@ from adapters.mrd.io.wire import Kind, text_message
 from adapters.mrd.limits import Limits
 from node.errors import NodeError
 from node.intake.listener import MrdListener
-from node.intake.settings import Listener
 from node.pipeline import open_scan, reconstruct_scan
+from node.settings.intake import Listener
 from recon_core.types import Options
 from tests.adapters.mrd.scanner import flag
 from tests.certificates import make_certificate

@@ -2,8 +2,13 @@ import pytest
 from pydantic import ValidationError
 
 from adapters.scan import Conventions, Scanner
-from node.intake.scanners import conventions_for, needs_reprocessing, orientation_hold, scanner_name
-from node.intake.settings import ScannerEntry
+from node.settings.intake import ScannerEntry
+from node.settings.scanners import (
+    conventions_for,
+    needs_reprocessing,
+    orientation_hold,
+    scanner_name,
+)
 
 SKYRA = Scanner("SIEMENS", "Skyra", "045")
 

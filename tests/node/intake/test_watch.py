@@ -7,9 +7,9 @@ import h5py
 import pytest
 
 from adapters.mrd.limits import Limits
-from node.intake.settings import Watch
 from node.intake.watch import WatchFolder
-from node.spool import Spool
+from node.records.spool import Spool
+from node.settings.intake import Watch
 from tests.node.intake.ports import ended, stream_of, wait_for
 from tests.scans import small_scan
 

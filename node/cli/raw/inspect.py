@@ -1,0 +1,75 @@
+"""`biasrecon inspect`."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from adapters.dicom.text import check_identity
+from adapters.scan import Identity, Protocol, RefusedError, Scan, Scanner
+from node.cli.raw import Group, NoiseFile, OptionalConfig, RawFile, opened_scan, settings_of
+from node.pipeline import describe_file
+from node.settings.file import Settings
+from node.settings.scanners import MARKS, orientation_hold
+from node.text import printable
+
+Lines = Iterator[tuple[str, str]]
+
+
+def inspect(
+    file: RawFile, noise: NoiseFile = None, group: Group = None, config: OptionalConfig = None
+) -> None:
+    """Say what a raw file holds and what the node would do with it. Exits with 1 if refused."""
+    settings = settings_of(config)
+    try:
+        with opened_scan(file, settings, group, noise) as scan:
+            _print(_header(scan.identity, scan.scanner, scan.protocol))
+            _print(_contents(scan))
+            _print(_outcome(scan, settings))
+    except RefusedError as error:
+        with suppress(RefusedError):
+            _print(_header(*describe_file(file, settings.limits)))
+        _print(iter([("Outcome", f"refused and kept: {error}")]))
+        raise
+
+
+def _print(lines: Lines) -> None:
+    for name, text in lines:
+        print(f"{name:<12}{printable(text) or 'not given'}")
+
+
+def _listed(**values: object) -> str:
+    return ", ".join(f'{name} = "{value}"' for name, value in values.items() if value)
+
+
+def _header(identity: Identity, scanner: Scanner, protocol: Protocol) -> Lines:
+    yield "Patient", _listed(id=identity.patient_id, name=identity.patient_name)
+    yield "Study", _listed(accession=identity.accession, date=identity.study_date)
+    yield "Scanner", _listed(**{mark: getattr(scanner, mark) for mark in reversed(MARKS)})
+    yield "Protocol", _listed(name=protocol.name, measurement=protocol.measurement_id)
+
+
+def _contents(scan: Scan) -> Lines:
+    for line in scan.contents:
+        yield "Series", line
+    yield "Noise", scan.noise_source or "none; its level is estimated from the data"
+    if scan.slice_count and scan.has_orientation:
+        yield "FFT sign", str(scan.fft_sign)
+    for note in scan.notes:
+        yield "Note", note
+
+
+def _outcome(scan: Scan, settings: Settings) -> Lines:
+    if not scan.slice_count:
+        yield "Outcome", "a noise measurement: kept for later scans, with no image"
+        return
+    identity = scan.identity
+    holds = [orientation_hold(settings.scanners, scan.scanner, scan.has_orientation, None)]
+    if not (identity.patient_id and (identity.patient_name or settings.worklist)):
+        holds.append("the header does not name the patient; use `biasrecon scan assign`")
+    try:
+        check_identity(identity)
+    except RefusedError as error:
+        holds.append(str(error))
+    sent = "sent if the worklist has one order for it" if settings.worklist else "sent"
+    yield "Outcome", f"reconstructed and {'held' if any(holds) else sent}"
+    for hold in filter(None, holds):
+        yield "Held", hold

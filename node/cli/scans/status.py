@@ -1,0 +1,86 @@
+"""`biasrecon status`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+from sqlalchemy import func, select
+
+from node.audit.export import to_json
+from node.cli.options import AsJson, Config
+from node.cli.terminal import print_table
+from node.errors import NodeError
+from node.monitoring.status import Status, take_status
+from node.records.columns import Json
+from node.records.database import Database
+from node.records.states import State
+from node.records.tables import Delivery, Scan
+from node.settings.file import load_settings
+
+_MOST_LISTED = 20
+
+
+def status(
+    config: Config,
+    as_json: AsJson = False,
+    check: Annotated[bool, typer.Option("--check", help="Exit with 1 unless healthy.")] = False,
+) -> None:
+    """Show queues, held scans, destinations and disk."""
+    settings = load_settings(config)
+    database = Database(settings)
+    now = take_status(settings, database)
+    waiting, errors = _reasons(database) if now.scans else ([], {})
+    if as_json:
+        reasons = {"need_a_person": waiting, "destination_errors": errors}
+        print(to_json({"healthy": now.healthy} | asdict(now) | reasons))
+    else:
+        _print(now, waiting, errors)
+    if check and not now.healthy:
+        raise NodeError("; ".join(now.problems) or "the node is not running")
+
+
+def _reasons(database: Database) -> tuple[list[Json], dict[str, str | None]]:
+    """Why scans wait for a person, and why destinations fail. Either may name a patient."""
+    failing = select(Delivery.destination, func.max(Delivery.error))
+    failing = failing.where(Delivery.state == "pending")
+    stuck = select(Scan).where(Scan.state.in_([State.HELD, State.FAILED]))
+    with database.read() as session:
+        scans = session.scalars(stuck.order_by(Scan.received_at.desc()).limit(_MOST_LISTED))
+        waiting = [{"id": scan.id, "state": scan.state, "error": scan.error} for scan in scans]
+        errors = session.execute(failing.group_by(Delivery.destination))
+        return waiting, {name: error for name, error in errors if error}
+
+
+def _print(now: Status, waiting: list[Json], errors: dict[str, str | None]) -> None:
+    rows = [("Node", "running" if now.running else "not running")]
+    rows += [("Problem", problem) for problem in now.problems]
+    free, total = now.disk_free_bytes / 1e9, now.disk_total_bytes / 1e9
+    rows.append(("Disk", f"{free:.1f} GB free of {total:.1f} GB"))
+    counts = ", ".join(f"{count} {state}" for state, count in now.scans.items() if count)
+    rows.append(("Scans", counts or ("none" if now.scans else "unknown")))
+    if now.scans.get(State.QUEUED):
+        rows.append(("Queue", f"the oldest scan has waited {now.oldest_queued_seconds:.0f} s"))
+    if now.awaiting_worklist:
+        rows.append(("Worklist", f"{now.awaiting_worklist} scans wait for its answer"))
+    if now.outliers_last_day:
+        rows.append(("Drift", f"{now.outliers_last_day} outliers in 24 hours; see `audit drift`"))
+    print_table(rows)
+    if now.destinations:
+        print()
+        queues = [
+            (
+                name,
+                q.pending,
+                q.failing,
+                q.held,
+                f"{q.oldest_pending_seconds:.0f} s",
+                errors.get(name),
+            )
+            for name, q in now.destinations.items()
+        ]
+        print_table([("DESTINATION", "PENDING", "FAILING", "HELD", "OLDEST", "ERROR"), *queues])
+    if waiting:
+        print()
+        print_table([("NEEDS A PERSON", "STATE", "REASON"), *(list(s.values()) for s in waiting)])
+        if (more := now.scans[State.HELD] + now.scans[State.FAILED] - len(waiting)) > 0:
+            print(f"and {more} more; see `audit list --state held --state failed`")

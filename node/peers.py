@@ -1,0 +1,34 @@
+"""From settings to the adapters' description of a peer."""
+
+from adapters.pacs.commitment import OnReport
+from adapters.pacs.peer import Certificates, Peer, PeerError
+from adapters.pacs.report_listener import ReportListener
+from adapters.pacs.stow import WebPeer
+from node.errors import NodeError
+from node.settings.delivery import Destination, Tls, Worklist
+from node.settings.file import Settings
+
+
+def dicom_peer(settings: Settings, entry: Destination | Worklist) -> Peer:
+    calling, tls = settings.dicom.ae_title, _certificates(entry.tls)
+    return Peer(entry.host, entry.port, entry.ae_title, calling, entry.timeout_s, tls)
+
+
+def web_peer(entry: Destination) -> WebPeer:
+    tls = _certificates(entry.tls)
+    return WebPeer(str(entry.url), entry.timeout_s, tls, entry.authorization_file)
+
+
+def report_listener(settings: Settings, on_report: OnReport) -> ReportListener:
+    own = settings.dicom
+    address, tls = (own.host, own.port), _certificates(own.tls)
+    try:
+        return ReportListener(address, own.ae_title, own.admits, tls, on_report)
+    except (OSError, PeerError) as error:
+        raise NodeError(
+            f"cannot take commitment reports on {own.host}:{own.port} ({error}): correct [dicom]"
+        ) from error
+
+
+def _certificates(tls: Tls | None) -> Certificates | None:
+    return Certificates(tls.ca, tls.certificate, tls.key) if tls else None

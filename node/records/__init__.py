@@ -1,0 +1,1 @@
+"""What the node keeps: the tables, the chain of events, the spool and the data folder."""

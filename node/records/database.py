@@ -1,0 +1,188 @@
+"""Transactions on SQLite or PostgreSQL. Writers take turns, in every process alike."""
+
+import logging
+import sqlite3
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Engine, create_engine, event, exc, inspect, make_url, select, text
+from sqlalchemy.orm import Session
+
+from adapters.durable import write_durably
+from node.errors import DatabaseError, NewDatabaseError, NodeError
+from node.records.events import record_filings, write_head
+from node.records.tables import Owner
+from node.settings.file import Settings
+
+REVISION = "0001"
+SQLITE_FILE = "audit.sqlite"
+_WAIT_SECONDS = 10
+_WRITER_LOCK = int.from_bytes(b"biasrecn")
+
+log = logging.getLogger(__name__)
+
+
+class Database:
+    """The audit database. Nothing connects before the first transaction.
+
+    Args:
+        create: Make or upgrade the tables if need be. Only the service does that.
+
+    Attributes:
+        moved: Set after this process has changed a scan's state.
+    """
+
+    def __init__(self, settings: Settings, create: bool = False) -> None:
+        self.engine = _engine(settings)
+        self.moved = threading.Event()
+        self._data_dir = settings.data_dir
+        self._create = create
+        self._checked = False
+        self._turn = threading.Lock()
+
+    @property
+    def is_sqlite(self) -> bool:
+        return self.engine.dialect.name == "sqlite"
+
+    @contextmanager
+    def read(self) -> Iterator[Session]:
+        """One consistent view, which never waits for a writer. Raises DatabaseError."""
+        with self._session() as session:
+            snapshot = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+            session.execute(text("BEGIN" if self.is_sqlite else snapshot))
+            yield session
+
+    @contextmanager
+    def write(self) -> Iterator[Session]:
+        """The one writer's turn, committed at the block's end. Raises DatabaseError.
+
+        No row can change meanwhile, so keep it short and never wait for a peer in it.
+        """
+        with self._session() as session, self._my_turn():
+            self._lock(session)
+            event.listen(session, "before_flush", record_filings)
+            try:
+                yield session
+                session.commit()
+            except BaseException:
+                session.rollback()
+                raise
+            if "head" in session.info:
+                with suppress(OSError):  # The transaction stands, and the next one notes its own.
+                    write_head(self._data_dir, *session.info["head"])
+        if moves := session.info.get("moves"):
+            for scan_id, state in moves:
+                log.info("scan %s is %s", scan_id, state)
+            self.moved.set()
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    @contextmanager
+    def _my_turn(self) -> Iterator[None]:
+        """Threads queue here, since SQLite would have them sleep and poll."""
+        if not self._turn.acquire(timeout=_WAIT_SECONDS):
+            raise DatabaseError("the database is not available: it is locked")
+        try:
+            yield
+        finally:
+            self._turn.release()
+
+    def _lock(self, session: Session) -> None:
+        advisory = f"SELECT pg_advisory_xact_lock({_WRITER_LOCK})"
+        session.execute(text("BEGIN IMMEDIATE" if self.is_sqlite else advisory))
+
+    @contextmanager
+    def _session(self) -> Iterator[Session]:
+        try:
+            if not self._checked:
+                self._check_format()
+            with Session(self.engine, expire_on_commit=False) as session:
+                yield session
+        except (exc.IntegrityError, exc.ProgrammingError, exc.DataError):
+            raise
+        except (exc.DatabaseError, exc.InterfaceError) as error:
+            cause = str(error.orig).partition("\n")[0]
+            raise DatabaseError(f"the database is not available: {cause}") from error
+
+    def _check_format(self) -> None:
+        if self.is_sqlite and self._create:
+            self._data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        elif self.is_sqlite and not Path(str(self.engine.url.database)).exists():
+            raise NewDatabaseError(
+                f"no node has run in {self._data_dir} yet; start `biasrecon serve`"
+            )
+        with Session(self.engine) as session:
+            found = None
+            if inspect(session.connection()).has_table("alembic_version"):
+                found = session.scalar(text("SELECT version_num FROM alembic_version"))
+            if found and found > REVISION:
+                raise NodeError(f"the database is in format {found}; upgrade BiasRecon")
+            if found != REVISION:
+                if not self._create:
+                    raise NewDatabaseError(
+                        "the database is empty or older; start `biasrecon serve` once"
+                    )
+                from node.records.migrations import upgrade
+
+                with self._my_turn():
+                    self._lock(session)
+                    upgrade(session.connection())
+                    session.commit()
+            if self._create and not self.is_sqlite:
+                self._lock(session)
+                _claim(session, self._data_dir)
+                session.commit()
+        self._checked = True
+
+
+def _engine(settings: Settings) -> Engine:
+    if settings.database is None:
+        engine = create_engine(
+            URL.create("sqlite", database=str(settings.data_dir / SQLITE_FILE)),
+            connect_args={"timeout": _WAIT_SECONDS, "isolation_level": None},
+            hide_parameters=True,
+            max_overflow=-1,
+        )
+        event.listen(engine, "connect", _set_up_sqlite)
+        return engine
+    try:
+        return create_engine(
+            make_url(settings.database.get_secret_value()).set(drivername="postgresql+psycopg"),
+            connect_args={
+                "connect_timeout": _WAIT_SECONDS,
+                "tcp_user_timeout": 3000 * _WAIT_SECONDS,
+                "options": f"-c lock_timeout={_WAIT_SECONDS}s",
+            },
+            hide_parameters=True,
+            max_overflow=-1,
+            pool_pre_ping=True,
+        )
+    except ImportError:
+        raise NodeError("PostgreSQL needs `pip install '.[postgres]'` in the clone") from None
+
+
+def _set_up_sqlite(connection: sqlite3.Connection, _: Any) -> None:
+    for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+        connection.execute(f"PRAGMA {pragma}")
+    # SQLite's own knows only ASCII, and names are searched in any case.
+    connection.create_function("lower", 1, lambda text: text and text.lower(), deterministic=True)
+
+
+def _claim(session: Session, data_dir: Path) -> None:
+    """Ties a server's tables to one data folder. Two nodes would fail each other's scans."""
+    file = data_dir / "node.id"
+    if not file.exists():
+        write_durably(file, uuid.uuid4().hex.encode())
+    ours, owner = file.read_text().strip(), session.scalar(select(Owner.node_id))
+    if owner is None:
+        session.add(Owner(node_id=ours))
+    elif owner != ours:
+        raise NodeError(
+            f"the database belongs to another node, whose node.id is {owner}; "
+            "give each data folder a database of its own"
+        )

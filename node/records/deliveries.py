@@ -1,0 +1,113 @@
+"""The moves of one delivery, and the scan's state that follows from all of them."""
+
+import logging
+from datetime import datetime, timedelta
+
+from sqlalchemy import Select, select
+from sqlalchemy.orm import Session
+
+from node.records.columns import now
+from node.records.events import move, record
+from node.records.states import State
+from node.records.tables import Delivery, Scan, Series
+
+SENDING = (State.DELIVERING, State.DELIVERED, State.COMMITTED, State.HELD)
+FIRST_WAIT, LONGEST_WAIT = timedelta(seconds=1), timedelta(seconds=60)
+
+log = logging.getLogger(__name__)
+
+
+def next_try(failing_since: datetime) -> datetime:
+    """Waiting as long again as the trouble has lasted doubles the wait each time."""
+    return now() + min(max(now() - failing_since, FIRST_WAIT), LONGEST_WAIT)
+
+
+def due(destination: str, state: str) -> Select[Delivery]:
+    """A destination's deliveries in this state whose time has come, oldest first."""
+    waiting = select(Delivery).where(Delivery.destination == destination, Delivery.state == state)
+    waiting = waiting.where(Delivery.next_attempt_at <= now())
+    return waiting.order_by(Delivery.next_attempt_at, Delivery.id)
+
+
+def current_series(scan: Scan) -> list[Series]:
+    """The series of the last reconstruction, under the present identity."""
+    return [series for series in scan.series if series.run == scan.run and not series.superseded_at]
+
+
+def current_deliveries(scan: Scan) -> list[Delivery]:
+    deliveries = (delivery for series in current_series(scan) for delivery in series.deliveries)
+    return [delivery for delivery in deliveries if delivery.state != "cancelled"]
+
+
+def enqueue(delivery: Delivery) -> None:
+    """Put a delivery at the end of its queue with a clean slate."""
+    delivery.state, delivery.next_attempt_at = "pending", now()
+    delivery.transaction_uid = delivery.delivered_at = delivery.committed_at = None
+    forgive(delivery)
+
+
+def forgive(delivery: Delivery) -> None:
+    delivery.error = delivery.failing_since = delivery.no_room_since = None
+    delivery.failures = 0
+
+
+def postpone(session: Session, delivery: Delivery, reason: str) -> None:
+    """Try again later. Only a new reason is recorded, however long an outage lasts."""
+    if reason != delivery.error:
+        note(session, delivery, "delivery postponed", reason=reason)
+        log.warning(
+            "scan %s waits for %s: %s", delivery.series.scan_id, delivery.destination, reason
+        )
+    delivery.error, delivery.failing_since = reason, delivery.failing_since or now()
+    delivery.next_attempt_at = next_try(delivery.failing_since)
+
+
+def hold(session: Session, delivery: Delivery, reason: str) -> None:
+    delivery.state, delivery.error, delivery.next_attempt_at = "held", reason, None
+    note(session, delivery, "delivery held", reason=reason)
+
+
+def note(session: Session, delivery: Delivery, kind: str, **data: object) -> None:
+    where = {"destination": delivery.destination, "series_uid": delivery.series.uid}
+    record(session, delivery.series.scan_id, kind, where | data)
+
+
+def refresh(session: Session, scan: Scan) -> None:
+    """A scan is as far as its least advanced delivery."""
+    deliveries = current_deliveries(scan)
+    if scan.state not in SENDING or not deliveries:
+        return
+    states = {delivery.state for delivery in deliveries}
+    if "held" in states:
+        reasons = {d.destination: d.error for d in reversed(deliveries) if d.state == "held"}
+        reason = "; ".join(f"{name}: {reasons[name]}" for name in sorted(reasons))
+        move(session, scan, State.HELD, reason)
+    elif "pending" in states:
+        move(session, scan, State.DELIVERING)
+    else:
+        move(session, scan, State.DELIVERED if "delivered" in states else State.COMMITTED)
+
+
+def cancel(session: Session, scan: Scan) -> None:
+    """Stop what is still to be sent or committed. A PACS keeps what it has."""
+    for delivery in deliveries_in(scan, "pending", "held"):
+        delivery.state = "cancelled"
+    for delivery in deliveries_in(scan, "delivered", "cancelled"):
+        delivery.next_attempt_at = delivery.transaction_uid = None
+
+
+def withdraw(session: Session, scan: Scan, actor: str) -> list[Delivery]:
+    """Retire the files of a former identity. Returns their deliveries that a PACS may hold."""
+    cancel(session, scan)
+    retired = [series for series in scan.series if not series.superseded_at]
+    for series in retired:
+        series.superseded_at = now()
+    tried = [delivery for series in retired for delivery in series.deliveries if delivery.attempts]
+    if retired:
+        remove = [{"destination": d.destination, "series_uid": d.series.uid} for d in tried]
+        record(session, scan.id, "withdrawn", {"remove": remove}, actor)
+    return tried
+
+
+def deliveries_in(scan: Scan, *states: str) -> list[Delivery]:
+    return [d for series in scan.series for d in series.deliveries if d.state in states]

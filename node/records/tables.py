@@ -1,0 +1,253 @@
+"""The tables: scans, their runs, identities, DICOM files and deliveries, and the events."""
+
+from datetime import datetime
+from typing import ClassVar
+
+from sqlalchemy import BigInteger, Enum, ForeignKey, Index, UniqueConstraint
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from node.records.columns import Json, Key, Table, now, storable
+from node.records.states import State
+
+
+class Scan(Table):
+    """One measurement, from its first byte on. Change `state` through `events.move` alone."""
+
+    __tablename__ = "scans"
+    __table_args__ = (Index(None, "state", "received_at"),)
+
+    id: Mapped[Key] = mapped_column(primary_key=True)
+    state: Mapped[State] = mapped_column(
+        Enum(State, native_enum=False, length=16, values_callable=lambda s: list(map(str, s))),
+        default=State.RECEIVING,
+    )
+    error: Mapped[str | None]
+    received_at: Mapped[datetime] = mapped_column(default=now, index=True)
+    updated_at: Mapped[datetime] = mapped_column(default=now)
+
+    source_kind: Mapped[str] = mapped_column(default="listener")
+    source: Mapped[str] = mapped_column(default="")
+    raw_sha256: Mapped[Key | None] = mapped_column(index=True)
+    raw_bytes: Mapped[int | None] = mapped_column(BigInteger)
+    raw_removed_at: Mapped[datetime | None]
+    content_sha256: Mapped[Key | None] = mapped_column(index=True)
+    duplicate_of: Mapped[Key | None] = mapped_column(ForeignKey("scans.id"))
+
+    scanner: Mapped[str] = mapped_column(default="", index=True)
+    scanner_details: Mapped[Json | None]
+    protocol: Mapped[str] = mapped_column(default="", index=True)
+    patient_id: Mapped[str] = mapped_column(default="", index=True)
+    patient_name: Mapped[str] = mapped_column(default="")
+    accession: Mapped[str] = mapped_column(default="", index=True)
+    study_uid: Mapped[str] = mapped_column(default="", index=True)
+    has_orientation: Mapped[bool] = mapped_column(default=True)
+    fft_sign: Mapped[int | None]
+
+    run: Mapped[int] = mapped_column(default=0)
+    """The number of the last reconstruction that finished, from 1."""
+    is_rebuilt: Mapped[bool] = mapped_column(default=False)
+    """It had been reconstructed before, by a node whose records of that are lost."""
+    is_reprocessed: Mapped[bool] = mapped_column(default=False)
+    requested_method: Mapped[str | None]
+    worker_deaths: Mapped[int] = mapped_column(default=0)
+
+    runs: Mapped[list["Run"]] = relationship(back_populates="scan", order_by="Run.number")
+    identity: Mapped["ScanIdentity | None"] = relationship()
+    series: Mapped[list["Series"]] = relationship(back_populates="scan", order_by="Series.id")
+    events: Mapped[list["Event"]] = relationship(
+        primaryjoin="Scan.id == foreign(Event.scan_id)", order_by="Event.number", viewonly=True
+    )
+
+    UNFILED: ClassVar[dict[str, str]] = dict.fromkeys(
+        ["patient_id", "patient_name", "accession", "study_uid", "scanner", "protocol"], ""
+    )
+
+    def filing(self) -> dict[str, str]:
+        """What the scan is listed under. Each change of it becomes a `filed` event."""
+        return {name: storable(getattr(self, name) or "") for name in self.UNFILED}
+
+
+class Run(Table):
+    """One finished reconstruction of a scan, with all that is needed to repeat it."""
+
+    __tablename__ = "runs"
+    __table_args__ = (UniqueConstraint("scan_id", "number"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    scan_id: Mapped[Key] = mapped_column(ForeignKey("scans.id"))
+    number: Mapped[int]
+    started_at: Mapped[datetime]
+    finished_at: Mapped[datetime] = mapped_column(index=True)
+    software: Mapped[str]
+    settings: Mapped[Json]
+    notes: Mapped[list[str]]
+    has_outlier: Mapped[bool] = mapped_column(index=True)
+
+    scan: Mapped[Scan] = relationship(back_populates="runs")
+    reconstructions: Mapped[list["Reconstruction"]] = relationship(
+        back_populates="run", order_by="Reconstruction.id"
+    )
+
+
+class Reconstruction(Table):
+    """What one method made of one series in one run."""
+
+    __tablename__ = "reconstructions"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), index=True)
+    series_index: Mapped[int]
+    label: Mapped[str]
+    method: Mapped[str]
+    model_name: Mapped[str | None]
+    model_sha256: Mapped[Key | None]
+    provenance: Mapped[Json]
+    noise_level: Mapped[float | None]
+    delta_shift: Mapped[float | None]
+    """The root mean square of δ − 1."""
+    gamma: Mapped[float | None]
+    held_out_error: Mapped[float | None]
+    outliers: Mapped[list[str]]
+    """Those of the four columns above that stood out from the scans before this one."""
+    adaptation: Mapped[Json]
+    timings: Mapped[Json]
+    sampling: Mapped[Json]
+    file: Mapped[str]
+    """The patient-free images, relative to `data_dir`."""
+    file_sha256: Mapped[Key]
+    pixels_sha256: Mapped[Key]
+
+    run: Mapped[Run] = relationship(back_populates="reconstructions")
+
+
+class Event(Table):
+    """One link of the chain. `data` is the very JSON text that was hashed."""
+
+    __tablename__ = "events"
+
+    number: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    at: Mapped[datetime]
+    scan_id: Mapped[Key | None] = mapped_column(index=True)
+    kind: Mapped[str]
+    actor: Mapped[str]
+    data: Mapped[str]
+    hash: Mapped[Key]
+
+
+class Owner(Table):
+    """The one node whose spool the rows describe."""
+
+    __tablename__ = "owner"
+
+    node_id: Mapped[Key] = mapped_column(primary_key=True)
+
+
+class ScanIdentity(Table):
+    """Whose scan it is, and who said so."""
+
+    __tablename__ = "identities"
+
+    scan_id: Mapped[Key] = mapped_column(ForeignKey("scans.id"), primary_key=True)
+    status: Mapped[str] = mapped_column(default="pending", index=True)
+    """pending, settled or held."""
+    reason: Mapped[str | None]
+    source: Mapped[str | None]
+    """header, worklist or operator."""
+    revision: Mapped[int] = mapped_column(default=0)
+    header: Mapped[Json]
+    identity: Mapped[Json | None]
+    candidates: Mapped[list[Json]] = mapped_column(default=list)
+    patient_id: Mapped[str] = mapped_column(default="", index=True)
+    exam_key: Mapped[Key] = mapped_column(default="", index=True)
+    study_uid: Mapped[str] = mapped_column(default="", index=True)
+    frame_uid: Mapped[str] = mapped_column(default="", index=True)
+    updated_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class Series(Table):
+    """One DICOM series in the outbox."""
+
+    __tablename__ = "series"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    scan_id: Mapped[Key] = mapped_column(ForeignKey("scans.id"), index=True)
+    run: Mapped[int]
+    revision: Mapped[int]
+    uid: Mapped[Key] = mapped_column(unique=True)
+    study_uid: Mapped[str] = mapped_column(index=True)
+    number: Mapped[int]
+    description: Mapped[str]
+    method: Mapped[str]
+    label: Mapped[str]
+    folder: Mapped[str]
+    """Relative to `data_dir`."""
+    image_count: Mapped[int]
+    deidentified_for: Mapped[str | None]
+    superseded_at: Mapped[datetime | None]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+    scan: Mapped["Scan"] = relationship(back_populates="series")
+    images: Mapped[list["Image"]] = relationship(back_populates="series", order_by="Image.number")
+    deliveries: Mapped[list["Delivery"]] = relationship(
+        back_populates="series", order_by="Delivery.id"
+    )
+
+
+class Image(Table):
+    """One DICOM file."""
+
+    __tablename__ = "images"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    series_id: Mapped[int] = mapped_column(ForeignKey("series.id"), index=True)
+    number: Mapped[int]
+    uid: Mapped[Key] = mapped_column(unique=True)
+    file: Mapped[str]
+    sha256: Mapped[Key]
+
+    series: Mapped[Series] = relationship(back_populates="images")
+
+
+class Delivery(Table):
+    """One series on its way to one destination."""
+
+    __tablename__ = "deliveries"
+    __table_args__ = (Index(None, "destination", "state", "next_attempt_at"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    series_id: Mapped[int] = mapped_column(ForeignKey("series.id"), index=True)
+    destination: Mapped[str]
+    state: Mapped[str] = mapped_column(default="pending")
+    """pending, delivered, committed, held or cancelled."""
+    attempts: Mapped[int] = mapped_column(default=0)
+    failures: Mapped[int] = mapped_column(default=0)
+    """Answers in a row with a general failure status."""
+    failing_since: Mapped[datetime | None]
+    no_room_since: Mapped[datetime | None]
+    next_attempt_at: Mapped[datetime | None]
+    """When to send a pending series, or to ask for the commitment of a delivered one."""
+    error: Mapped[str | None]
+    transaction_uid: Mapped[Key | None] = mapped_column(index=True)
+    """The root of the commitment requests' UIDs, which end in the request's number."""
+    commit_requests: Mapped[int] = mapped_column(default=0)
+    delivered_at: Mapped[datetime | None]
+    committed_at: Mapped[datetime | None]
+
+    series: Mapped[Series] = relationship(back_populates="deliveries")
+    images: Mapped[list["ImageDelivery"]] = relationship(order_by="ImageDelivery.image_id")
+
+
+class ImageDelivery(Table):
+    """What a destination answered for one image."""
+
+    __tablename__ = "image_deliveries"
+
+    delivery_id: Mapped[int] = mapped_column(ForeignKey("deliveries.id"), primary_key=True)
+    image_id: Mapped[int] = mapped_column(ForeignKey("images.id"), primary_key=True)
+    state: Mapped[str] = mapped_column(default="pending")
+    """pending, stored or committed."""
+    status: Mapped[int | None]
+    detail: Mapped[str | None]
+    updated_at: Mapped[datetime | None]
+
+    image: Mapped[Image] = relationship()
