@@ -78,7 +78,16 @@ class Conventions:
 
 @dataclass(frozen=True)
 class Protocol:
-    """What the header says of the measurement as a whole."""
+    """What the header and the readouts say of the measurement as a whole.
+
+    Attributes:
+        table_position_mm: Scans at different ones do not share their coordinates.
+        inversion_time_ms, flip_angle_deg: Unless a frame has its own. There is an inversion time
+            only where the header shows that an inversion was played.
+        start_time: The time of day of the first image readout.
+        acquisition_matrix: Along the readout and the lines, without oversampling or interpolation.
+        acceleration: Along the lines and the partitions.
+    """
 
     name: str = ""
     description: str = ""
@@ -96,6 +105,11 @@ class Protocol:
     inversion_time_ms: float | None = None
     flip_angle_deg: float | None = None
     echo_train_length: int | None = None
+    start_time: time | None = None
+    coil: str = ""
+    pixel_bandwidth_hz: float | None = None
+    acquisition_matrix: tuple[int, int] | None = None
+    acceleration: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -117,7 +131,12 @@ class Geometry:
 
 @dataclass(frozen=True)
 class Frame:
-    """One image of a series. Counters start at 0."""
+    """One image of a series. Counters start at 0.
+
+    Attributes:
+        repetition: Its temporal position.
+        elapsed_s: From the protocol's `start_time` to its own first readout.
+    """
 
     geometry: Geometry
     echo: int = 0
@@ -125,6 +144,9 @@ class Frame:
     cardiac_phase: int = 0
     echo_time_ms: float | None = None
     trigger_time_ms: float | None = None
+    elapsed_s: float | None = None
+    inversion_time_ms: float | None = None
+    flip_angle_deg: float | None = None
 
 
 @dataclass(frozen=True)
@@ -159,6 +181,7 @@ class Scan:
         slice_count: The slices of all series together, as the core will count them.
         noise_source: "in scan", "measurement ID", or None if the noise has to be estimated.
         contents: What each series holds, one line each.
+        dead_channels: The receiver channels that carry no signal, by name.
     """
 
     identity: Identity
@@ -171,3 +194,4 @@ class Scan:
     slice_count: int = 0
     noise_source: str | None = None
     contents: tuple[str, ...] = ()
+    dead_channels: tuple[str, ...] = ()
