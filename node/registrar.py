@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from adapters.durable import file_sha256
 from adapters.scan import Identity, Protocol, RefusedError, Scanner
 from node.errors import DatabaseError
-from node.identity.header import register
+from node.identity.exam import register
 from node.pipeline import describe_header
 from node.records.columns import now
 from node.records.database import Database

@@ -11,7 +11,7 @@ from adapters.dicom.text import check_identity
 from adapters.dicom.uids import is_uid
 from adapters.scan import Identity
 from node.gate import release
-from node.identity.header import Header, identity_from_json
+from node.identity.exam import Header, identity_from_json
 from node.identity.matching import DoubtError, from_header
 from node.identity.settling import check_known_patient, identity_row, is_anothers_study, settle
 from node.records.deliveries import SENDING, withdraw

@@ -1,16 +1,19 @@
-"""Identifies scans as they arrive, while their orders are still on the worklist."""
+"""Asks the worklist about scans as they arrive, while their orders are still on it."""
 
 import logging
 from collections.abc import Callable
-from datetime import datetime
+from datetime import date, datetime
 
+from pydantic import TypeAdapter
 from sqlalchemy import select
 
+from adapters.dicom.text import check_identity
 from adapters.pacs.peer import PeerError, RejectedError, UnreachableError
-from adapters.pacs.worklist import Order
-from node.identity.header import Header
-from node.identity.orders import ORDERS, candidates
+from adapters.pacs.worklist import Order, find_orders
+from adapters.scan import Identity, RefusedError
+from node.identity.exam import Header
 from node.identity.settling import decide, identity_row
+from node.peers import dicom_peer
 from node.records.columns import now
 from node.records.database import Database
 from node.records.deliveries import next_try
@@ -19,7 +22,29 @@ from node.records.states import State
 from node.records.tables import Scan, ScanIdentity
 from node.settings.file import Settings
 
+ORDERS = TypeAdapter(list[Order])
+
 log = logging.getLogger(__name__)
+
+
+def candidates(settings: Settings, header: Header) -> list[Order]:
+    """The orders of the scan's patient ID or, without one, those of its day. Raises PeerError."""
+    patient_id = header.identity.patient_id
+    return ask(settings, patient_id=patient_id, day=None if patient_id else header.day)
+
+
+def ask(
+    settings: Settings, *, patient_id: str = "", accession: str = "", day: date | None = None
+) -> list[Order]:
+    """The orders with these values. There are none without a worklist. Raises PeerError."""
+    try:
+        check_identity(Identity(patient_id, accession=accession))
+    except RefusedError:
+        return []
+    if settings.worklist is None:
+        return []
+    peer = dicom_peer(settings, settings.worklist)
+    return find_orders(peer, patient_id=patient_id, accession=accession, day=day)
 
 
 class Resolver:

@@ -9,8 +9,7 @@ from sqlalchemy.orm import Session
 from adapters.dicom.text import check_identity
 from adapters.dicom.uids import derive_uid, is_uid
 from adapters.scan import Identity, RefusedError
-from node.identity.exam import exam_key
-from node.identity.header import Header, identity_from_json, identity_to_json
+from node.identity.exam import Header, exam_key, identity_from_json, identity_to_json
 from node.identity.matching import DoubtError, from_header, from_orders
 from node.identity.names import name_parts
 from node.records.columns import now

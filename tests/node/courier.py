@@ -10,7 +10,7 @@ from sqlalchemy import select
 from adapters.scan import Protocol, Scanner
 from node.delivery.courier import Courier
 from node.gate import release
-from node.identity.header import register
+from node.identity.exam import register
 from node.records.database import Database
 from node.records.folders import images_folder
 from node.records.states import State

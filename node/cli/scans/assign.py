@@ -16,10 +16,10 @@ from adapters.scan import Identity
 from node.actions import corrections
 from node.cli.options import By, Config, ScanId, actor
 from node.errors import NodeError
-from node.identity.header import Header, identity_from_json
+from node.identity.exam import Header, identity_from_json
 from node.identity.matching import with_order
 from node.identity.names import are_strangers
-from node.identity.orders import ORDERS, ask, candidates
+from node.identity.resolver import ORDERS, ask, candidates
 from node.identity.settling import identity_row
 from node.records.database import Database
 from node.records.search import find_scan
