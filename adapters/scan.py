@@ -7,9 +7,7 @@ from datetime import date, time
 import numpy as np
 from numpy.typing import NDArray
 
-from recon_core.types import ComplexArray, Measurements
-
-Vector = tuple[float, float, float]
+from recon_core.types import ComplexArray, Frame, Measurements, Vector
 
 
 class RefusedError(ValueError):
@@ -110,43 +108,6 @@ class Protocol:
     pixel_bandwidth_hz: float | None = None
     acquisition_matrix: tuple[int, int] | None = None
     acceleration: tuple[float, float] | None = None
-
-
-@dataclass(frozen=True)
-class Geometry:
-    """Where one image lies, in patient LPS millimetres. Rows are phase, columns are readout.
-
-    Attributes:
-        centre: The position of pixel [rows // 2, columns // 2].
-        read_dir, phase_dir: Unit vectors along a row and down a column.
-        spacing: The distance between rows, then between columns.
-    """
-
-    centre: Vector
-    read_dir: Vector
-    phase_dir: Vector
-    spacing: tuple[float, float]
-    thickness: float | None
-
-
-@dataclass(frozen=True)
-class Frame:
-    """One image of a series. Counters start at 0.
-
-    Attributes:
-        repetition: Its temporal position.
-        elapsed_s: From the protocol's `start_time` to its own first readout.
-    """
-
-    geometry: Geometry
-    echo: int = 0
-    repetition: int = 0
-    cardiac_phase: int = 0
-    echo_time_ms: float | None = None
-    trigger_time_ms: float | None = None
-    elapsed_s: float | None = None
-    inversion_time_ms: float | None = None
-    flip_angle_deg: float | None = None
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,17 @@
 """The values that enter and leave the core. Importing them does not load torch."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, NamedTuple, Protocol, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 ComplexArray = NDArray[np.complex64]
+Mask = NDArray[np.bool_]
+Vector = tuple[float, float, float]
+Kind = Literal["complex", "magnitude", "phase", "velocity", "trace", "adc"]
 Method = Literal[
     "biasrecon",
     "biasrecon-paper",
@@ -28,30 +32,186 @@ class InputError(ValueError):
 
 
 @dataclass(frozen=True)
-class Measurements:
-    """The k-space of one series, or of a batch of its slices.
+class Geometry:
+    """Where one image lies, in patient LPS millimetres.
 
     Attributes:
-        kspace: [slices, coils, phase_encode, readout], centred on index N // 2, zero where not
-            sampled. The sampling may be any pattern and may differ between slices. It is read
-            one batch at a time, so it may be a memory map, or anything else with a `shape`, an
-            `ndim` and a `dtype` that gives arrays when indexed by slice.
-        calibration: A separate reference scan over the same field of view, [slices, coils, lines,
-            samples], centred, of any size. Without it, the fully sampled centre of `kspace` serves.
-        noise: The covariance E[n n^H] of one k-space sample, [coils, coils], in the units of
-            `kspace`. Without it, the noise level is estimated and the coils are not whitened.
+        centre: The position of pixel [rows // 2, columns // 2].
+        read_dir, phase_dir: Unit vectors along the readout and the phase encoding, each towards
+            higher pixel indices.
+        spacing: The distance between rows, then between columns.
+        is_transposed: Whether a row runs along the phase encoding, and not along the readout.
     """
 
-    kspace: ComplexArray
+    centre: Vector
+    read_dir: Vector
+    phase_dir: Vector
+    spacing: tuple[float, float]
+    thickness: float | None
+    is_transposed: bool = False
+
+    @property
+    def row_dir(self) -> Vector:
+        """Along a row, to the right of the screen."""
+        return self.phase_dir if self.is_transposed else self.read_dir
+
+    @property
+    def column_dir(self) -> Vector:
+        """Down a column."""
+        return self.read_dir if self.is_transposed else self.phase_dir
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Where, when and how one image was measured. Counters start at 0, and None is unknown.
+
+    Attributes:
+        repetition: Its temporal position.
+        elapsed_s: From the start of the scan to this image's first readout.
+        inversion_time_ms, flip_angle_deg: This image's own, in place of the protocol's.
+        b_value, diffusion_direction: In s/mm², and as a unit vector in patient LPS.
+        chi_square: How well the finished image explains its data. See `Result`.
+    """
+
+    geometry: Geometry
+    echo: int = 0
+    repetition: int = 0
+    cardiac_phase: int = 0
+    echo_time_ms: float | None = None
+    trigger_time_ms: float | None = None
+    elapsed_s: float | None = None
+    inversion_time_ms: float | None = None
+    flip_angle_deg: float | None = None
+    b_value: float | None = None
+    diffusion_direction: Vector | None = None
+    chi_square: float | None = None
+
+
+@dataclass(frozen=True)
+class Cartesian:
+    """Sampling on a grid. Any axis of size 1 but the phase encoding holds for all along it.
+
+    Attributes:
+        lines: Which lines were measured, [frames, slices, phase_encode].
+        points: Which points of those lines, [frames, slices, phase_encode or 1, readout], as with
+            an asymmetric echo or a plane of lines and partitions. None for whole lines.
+    """
+
+    lines: Mask
+    points: Mask | None = None
+
+
+class Extent(NamedTuple):
+    """One axis of an image: k-space is padded or cut to `padded`, and the centre `pixels` shown."""
+
+    padded: int
+    pixels: int
+
+
+@dataclass(frozen=True)
+class OutputGrid:
+    """The pixels to make of each slice.
+
+    Attributes:
+        slab_columns: For 3D slabs that were transformed along the readout, the number of slices
+            in each. A slice is then a plane of lines and partitions, and gives one column to each
+            image of its slab. 0 where a slice is an image.
+    """
+
+    phase: Extent
+    readout: Extent
+    slab_columns: int = 0
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Which images make up one series, in the order in which a viewer shows them.
+
+    Attributes:
+        label: What sets the series apart from the scan's others, such as "echo 2". Often empty.
+        places: Each image's index among all [frames × slices], or [frames × slabs × partitions].
+    """
+
+    label: str
+    frames: tuple[Frame, ...]
+    places: Sequence[int]
+
+
+class Samples(Protocol):
+    """K-space that is read one image at a time: an array, a memory map, or a reader of a file."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, index: Any, /) -> ComplexArray: ...
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """All k-space that shares coil maps or context: the slices of a scan, with their frames.
+
+    The frames of one slice are its echoes or times. They share their coil compression, maps and
+    scale. Slices stand in spatial order. K-space is centred on index N // 2.
+
+    Attributes:
+        kspace: [frames, slices, coils, lines, readout], of which `kspace[frame, slice]` is read.
+            With `sampling`, each image's measured lines are packed, in rising order, and any rows
+            after them are ignored. Without it, all lines are there and zero where not sampled,
+            and a single frame may go without its axis.
+        calibration: A separate reference scan over the same field of view, [slices, coils, lines,
+            samples], centred, of any size, and zero where not sampled. Without it, the fully
+            sampled centre of `kspace` serves, or that of the frames' mean.
+        noise: The covariance E[n n^H] of one k-space sample, [coils, coils], in the units of
+            `kspace`. Without it, the noise level is estimated and the coils are not whitened.
+        contrasts: The frames are [contrasts × times], with the time changing fastest.
+        grid: Without it, an image has the size of its k-space.
+        layouts: The series that the images make up, if their geometry is known.
+    """
+
+    kspace: Samples
     calibration: ComplexArray | None = None
     noise: ComplexArray | None = None
+    sampling: Cartesian | None = None
+    contrasts: int = 1
+    grid: OutputGrid | None = None
+    layouts: tuple[Layout, ...] = ()
 
     def __getitem__(self, slices: slice) -> "Measurements":
+        """Some slices of k-space that is an array with its zeros."""
+        if self.sampling:
+            raise InputError("packed k-space cannot be cut into slices")
         calibration = None if self.calibration is None else self.calibration[slices]
-        return Measurements(self.kspace[slices], calibration, self.noise)
+        kspace = self.kspace[:, slices] if len(self.kspace.shape) == 5 else self.kspace[slices]
+        return replace(self, kspace=kspace, calibration=calibration, layouts=())
 
     def __len__(self) -> int:
-        return len(self.kspace)
+        """The number of slices."""
+        return self.kspace.shape[-4]
+
+
+@dataclass(frozen=True)
+class ImageStack:
+    """One series of images. A stage of finishing is a pure function from stacks to stacks.
+
+    Attributes:
+        pixels: [frames, rows, columns]: complex64 for the kind "complex", and otherwise float32.
+        unit: Empty for the units of k-space.
+        steps: What each stage has done to it, in order, in words for a reader.
+    """
+
+    pixels: NDArray[Any]
+    frames: tuple[Frame, ...]
+    label: str = ""
+    kind: Kind = "magnitude"
+    unit: str = ""
+    steps: tuple[str, ...] = ()
+
+    def after(self, step: str, **changes: Any) -> "ImageStack":
+        """The stack that a stage makes of this one."""
+        return replace(self, steps=(*self.steps, step), **changes)
+
+
+Stage = Callable[[Sequence[ImageStack]], list[ImageStack]]
 
 
 @dataclass(frozen=True)

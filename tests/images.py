@@ -7,8 +7,8 @@ import numpy as np
 
 from adapters.dicom.images import ImageSeries
 from adapters.dicom.series import write_series
-from adapters.scan import Frame, Geometry, Identity, Protocol, Scan, Scanner, Series
-from recon_core.types import AI_METHODS, Adaptation, Provenance, Result
+from adapters.scan import Identity, Protocol, Scan, Scanner, Series
+from recon_core.types import AI_METHODS, Adaptation, Frame, Geometry, Provenance, Result
 
 PATIENT = Identity("00123", "Doe^Jane", date(1980, 2, 29), "F")
 AXIAL = Geometry((0, 0, 0), (1, 0, 0), (0, 1, 0), (1, 1), 3)

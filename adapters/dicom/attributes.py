@@ -12,7 +12,8 @@ from pydicom.uid import MRImageStorage
 from adapters.dicom import geometry, text
 from adapters.dicom.images import ImageSeries, SeriesFacts
 from adapters.dicom.text import LONG, PARAGRAPH, SHORT, decimal, fit
-from adapters.scan import Frame, Identity
+from adapters.scan import Identity
+from recon_core.types import Frame
 
 Attributes = dict[str, Any]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from adapters.scan import Frame, Geometry
+from recon_core.types import Frame, Geometry
 
 
 def first_pixel(geometry: Geometry, rows: int, columns: int) -> NDArray[np.float64]:

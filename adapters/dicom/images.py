@@ -16,8 +16,8 @@ from pydantic import BaseModel
 
 from adapters.dicom import text
 from adapters.durable import sync, write_durably
-from adapters.scan import Frame, Protocol, RefusedError, Scan, Scanner, Series
-from recon_core.types import AI_METHODS, Provenance, Result
+from adapters.scan import Protocol, RefusedError, Scan, Scanner, Series
+from recon_core.types import AI_METHODS, Frame, Provenance, Result
 
 FORMAT = "1"
 FIRST_SERIES_NUMBER = 1001

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from adapters.mrd.header import Header
 from adapters.mrd.plan import SeriesPlan, Volume
 from adapters.mrd.readouts import Heads
-from adapters.scan import Frame, Geometry, RefusedError, Vector
+from adapters.scan import RefusedError
+from recon_core.types import Frame, Geometry, Vector
 
 _DIRECTIONS = ("read_dir", "phase_dir", "slice_dir")
 _SKEW = 0.01

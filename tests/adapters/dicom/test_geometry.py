@@ -12,7 +12,7 @@ from adapters.dicom.geometry import first_pixel
 from adapters.dicom.series import write_series
 from adapters.pacs.peer import Peer
 from adapters.pacs.store import store
-from adapters.scan import Frame, Geometry
+from recon_core.types import Frame, Geometry
 from tests.images import PATIENT, make_images
 from tests.peers import HOST, Orthanc
 from tests.programs import require

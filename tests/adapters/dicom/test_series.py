@@ -13,7 +13,8 @@ from adapters.dicom import text
 from adapters.dicom.attributes import PRIVATE_CREATOR, PRIVATE_GROUP
 from adapters.dicom.images import load_all
 from adapters.dicom.series import write_series
-from adapters.scan import Frame, Identity, Protocol, RefusedError, Scanner
+from adapters.scan import Identity, Protocol, RefusedError, Scanner
+from recon_core.types import Frame
 from tests.images import AXIAL, PATIENT, make_images
 from tests.peers import dciodvfy_errors
 
