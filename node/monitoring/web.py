@@ -8,7 +8,7 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from node.settings.endpoint import Endpoint
+from node.settings.base import Endpoint
 
 MAX_CONNECTIONS = 200
 REQUEST_DEADLINE_S = 20.0
