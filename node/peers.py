@@ -1,9 +1,10 @@
 """From settings to the adapters' description of a peer."""
 
 from adapters.pacs.commitment import OnReport
-from adapters.pacs.peer import Certificates, Peer, PeerError
+from adapters.pacs.peer import Peer, PeerError
 from adapters.pacs.report_listener import ReportListener
 from adapters.pacs.stow import WebPeer
+from adapters.tls import Certificates
 from node.errors import NodeError
 from node.settings.delivery import Destination, Tls, Worklist
 from node.settings.file import Settings

@@ -61,14 +61,14 @@ def series_attributes(images: ImageSeries, identity: Identity) -> Dataset:
 
 
 def frame_attributes(images: ImageSeries, frame: Frame) -> Attributes:
-    """Where and when one image was measured. Lists of values are tuples."""
+    """Where and when one image was measured."""
     plane = frame.geometry
     corner = geometry.first_pixel(plane, *images.pixels.shape[1:])
     gated = frame.trigger_time_ms is not None
     return {
-        "ImagePositionPatient": tuple(decimal(round(x, 5)) for x in corner.tolist()),
-        "ImageOrientationPatient": tuple(map(decimal, plane.read_dir + plane.phase_dir)),
-        "PixelSpacing": tuple(map(decimal, plane.spacing)),
+        "ImagePositionPatient": [decimal(round(x, 5)) for x in corner.tolist()],
+        "ImageOrientationPatient": list(map(decimal, plane.read_dir + plane.phase_dir)),
+        "PixelSpacing": list(map(decimal, plane.spacing)),
         "SliceThickness": decimal(plane.thickness or None),
         "SliceLocation": decimal(round(geometry.slice_location(plane), 5)),
         "EchoTime": decimal(frame.echo_time_ms),

@@ -2,14 +2,17 @@
 
 import hashlib
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
 
-from adapters.dicom.attributes import frame_attributes, series_attributes
+from pydicom import Dataset, FileMetaDataset, dcmread
+from pydicom.uid import ExplicitVRLittleEndian
+
+from adapters.dicom.attributes import dataset_of, frame_attributes, series_attributes
 from adapters.dicom.deidentify import deidentify, keyed
-from adapters.dicom.encoding import encode_dataset, encode_file, encode_strings
 from adapters.dicom.images import ImageSeries
 from adapters.dicom.text import check_identity
-from adapters.dicom.uids import derive_uid
+from adapters.dicom.uids import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION, derive_uid
 from adapters.scan import Identity
 
 
@@ -60,19 +63,22 @@ def write_series(
     if pseudonym_key:
         shared, source = deidentify(shared, images, pseudonym_key), keyed(pseudonym_key, source)
 
-    common = encode_dataset(shared)
-    frames = [encode_strings(frame_attributes(images, frame)) for frame in images.facts.frames]
+    # pydicom copies what it has read without encoding it again, so the shared part is encoded once.
+    template = _encode(shared)
+    frames = [frame_attributes(images, frame) for frame in images.facts.frames]
     content = hashlib.sha256(images.pixels.data)
-    for elements in (common, *frames):
-        content.update(b"".join(elements.values()))
-    series_uid = derive_uid("series", source, content.hexdigest())
+    content.update(template)
+    series_uid = derive_uid("series", source, content.hexdigest(), frames)
 
     folder.mkdir(parents=True, exist_ok=True)
     files = []
     for index, (frame, pixels) in enumerate(zip(frames, images.pixels, strict=True), 1):
         uid, name = derive_uid(series_uid, index), f"{index:04}.dcm"
-        place = encode_strings({"SeriesInstanceUID": series_uid, "InstanceNumber": index})
-        data = encode_file(uid, common | frame | place, pixels.astype("<u2").tobytes())
+        place = {"SeriesInstanceUID": series_uid, "SOPInstanceUID": uid, "InstanceNumber": index}
+        image = dcmread(BytesIO(template))
+        image.update(dataset_of(frame | place))
+        image.add_new("PixelData", "OW", pixels.astype("<u2").tobytes())
+        data = _encode(image)
         (folder / name).write_bytes(data)
         files.append(WrittenFile(uid, name, hashlib.sha256(data).hexdigest()))
     return WrittenSeries(
@@ -82,3 +88,18 @@ def write_series(
         shared.SeriesDescription,
         tuple(files),
     )
+
+
+def _encode(dataset: Dataset) -> bytes:
+    """The DICOM file format, in Explicit VR Little Endian."""
+    meta = {
+        # pydicom replaces this with the image's UID. A template has none yet.
+        "MediaStorageSOPInstanceUID": IMPLEMENTATION_CLASS_UID,
+        "TransferSyntaxUID": ExplicitVRLittleEndian,
+        "ImplementationClassUID": IMPLEMENTATION_CLASS_UID,
+        "ImplementationVersionName": IMPLEMENTATION_VERSION,
+    }
+    dataset.file_meta = FileMetaDataset(dataset_of(meta))
+    file = BytesIO()
+    dataset.save_as(file, enforce_file_format=True)
+    return file.getvalue()

@@ -1,195 +1,241 @@
-"""One outgoing DICOM association on a blocking socket (PS3.8).
+"""An outgoing association: pynetdicom's, with deadlines, and with errors that name their cause."""
 
-pynetdicom encodes the negotiation. Its own association is not used for sending, because it hands
-each message between polling threads, which halves the rate, and has no deadline for a write.
-"""
-
-import select
+import logging
 import socket
-import ssl
-import struct
-import time
+from collections.abc import Iterable
 from contextlib import suppress
-from io import BytesIO
-from typing import Self
+from typing import Any, Self
 
-from pydicom import Dataset
+import pynetdicom
 from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
-from pynetdicom import dsutils
-from pynetdicom.pdu import A_ABORT_RQ, A_ASSOCIATE_AC, A_RELEASE_RP, A_RELEASE_RQ
+from pynetdicom import AE, _config, build_context, evt, fsm
+from pynetdicom.dimse import DIMSEServiceProvider
+from pynetdicom.transport import T_CONNECT, AddressInformation, AssociationSocket
 
-from adapters.pacs import negotiation
-from adapters.pacs.command import Command, decode_command, encode_command
-from adapters.pacs.peer import Peer, PeerError, UnreachableError, connect
+from adapters.dicom.uids import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION
+from adapters.pacs.peer import MALFORMED, Peer, PeerError, RejectedError, UnreachableError, connect
 
-_ACCEPT, _REJECT, _DATA, _RELEASE = 2, 3, 4, 5
-_IS_COMMAND, _IS_LAST = 1, 2
-_LARGEST_MESSAGE = 32 * 2**20
-_PDU, _FRAGMENT = struct.Struct(">BxI"), struct.Struct(">IBB")
-# What pydicom and pynetdicom raise for bytes that are not what they claim to be.
-MALFORMED = (
-    *(ArithmeticError, AssertionError, AttributeError, EOFError, LookupError, OSError),
-    *(RuntimeError, TypeError, ValueError, struct.error),
-)
+MAX_PDU_BYTES = 2**17
+MAX_REPLY_BYTES = 32 * 2**20
+_RELEASE_S, _ABORT_S = 5.0, 1.0
+_PERMANENT, _BY_THE_USER, _BY_PRESENTATION, _UNKNOWN_CALLED_TITLE = 1, 1, 3, 7
+
+# pynetdicom's log quotes patient data, and repeats what our errors say.
+_config.LOG_HANDLER_LEVEL = "none"
+_config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
+logging.getLogger("pynetdicom").setLevel(logging.CRITICAL)
 
 
-class Association:
-    """An association for one SOP class, used by one thread. Every failure is a `PeerError`."""
+def application_entity(ae_title: str) -> AE:
+    entity = AE(ae_title)
+    entity.implementation_class_uid = UID(IMPLEMENTATION_CLASS_UID)
+    entity.implementation_version_name = IMPLEMENTATION_VERSION
+    return entity
 
-    def __init__(self, peer: Peer, sop_class: str) -> None:
+
+class Association(pynetdicom.Association):
+    """An association for one SOP class, to be used in a `with` by one thread.
+
+    Each `send_*` call either gives the peer's valid answer to that request within the peer's
+    time-out, or raises `PeerError`.
+
+    pynetdicom's reactor thread is never started. A requestor does not need it, and on a busy
+    machine it can take an answer away from the caller that waits for it.
+    """
+
+    # The `send_*` calls wait until the reactor has paused.
+    _is_paused = property(lambda _: True, lambda *_: None)  # type: ignore[assignment]
+
+    def __init__(
+        self, peer: Peer, sop_class: str, handlers: Iterable[evt.EventHandlerType] = ()
+    ) -> None:
+        entity = application_entity(peer.calling_ae_title)
+        entity.acse_timeout = entity.dimse_timeout = peer.timeout_s
+        super().__init__(entity, "requestor")
         self.peer, self.sop_class = peer, UID(sop_class)
-        self._received = bytearray()
-        self._fragments: list[tuple[int, bytes]] = []
-        self._message_id = 0
-        self._socket = connect(peer.host, peer.port, peer.timeout_s, peer.tls)
+        self.fault = ""
+        self.dimse, self.dul.state_machine = _Messages(self), _StateMachine(self.dul)
+        self.dul.daemon = True
+        for handler in handlers:
+            self.bind(*handler)
+        self._connection = connect(peer.host, peer.port, peer.timeout_s, peer.tls)
         try:
             self._negotiate()
-        except PeerError:
-            self._socket.close()
+        except BaseException:
+            self.kill()
             raise
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type | None, *_: object) -> None:
-        with self._socket, suppress(PeerError, OSError):
-            if kind is None or kind is GeneratorExit:
-                self._write(A_RELEASE_RQ().encode())
-                self._read_pdu(time.monotonic() + min(self.peer.timeout_s, 5))
-            else:
-                abort = A_ABORT_RQ()
-                abort.source = abort.reason_diagnostic = 0
-                self._socket.setblocking(False)
-                self._socket.send(abort.encode())
+        self.acse_timeout = min(self.peer.timeout_s, _RELEASE_S)
+        if kind not in (None, GeneratorExit):
+            self.acse.send_abort(0)
+        elif self.acse.is_release_requested():
+            self.acse.send_release(is_response=True)
+        elif self.dul.is_alive():
+            self.acse.negotiate_release()
+        self.kill()
 
-    def encode(self, dataset: Dataset) -> bytes:
-        """A dataset in the agreed transfer syntax."""
-        return dsutils.encode(dataset, self.is_implicit, True) or b""
+    def kill(self) -> None:
+        """Give the last PDU a moment to leave, then cut off a peer that stalls or trickles."""
+        self.is_established = False
+        if self.dul.is_alive():
+            self.dul.join(_ABORT_S)
+        self.dul.kill_dul()
+        with suppress(OSError):  # An SSLSocket's own shutdown would go on without encryption.
+            socket.socket.shutdown(self._connection, socket.SHUT_RDWR)
+        if self.dul.is_alive():
+            self.dul.join()
+        self._connection.close()
 
-    def request(self, field: int, data: bytes | memoryview = b"", **command: int | str) -> None:
-        self._message_id = self._message_id % 0xFFFF + 1
-        self.send(data, CommandField=field, MessageID=self._message_id, **command)
-
-    def send(self, data: bytes | memoryview = b"", **command: int | str) -> None:
-        encoded = encode_command(bool(data), **command)
-        self._write(b"".join(self._pack(encoded, _IS_COMMAND) + self._pack(data, 0)))
-
-    def receive(self) -> tuple[Command, Dataset | None]:
-        deadline = time.monotonic() + self.peer.timeout_s
-        try:
-            command, data = decode_command(self._read_part(deadline).getvalue()), None
-            if command.has_dataset:
-                data = dsutils.decode(self._read_part(deadline), self.is_implicit, True)
-        except MALFORMED as error:
-            raise PeerError("the peer sent a malformed message") from error
-        if command.is_response and command.message_id != self._message_id:
-            raise PeerError("the peer answered a request that was not made")
-        return command, data
-
-    def response(self) -> tuple[Command, Dataset | None]:
-        """The next message, which must answer our last request."""
-        command, data = self.receive()
-        if not command.is_response:
-            raise PeerError("the peer sent a request in place of an answer")
-        return command, data
-
-    def has_message(self, wait_s: float) -> bool:
-        poll = select.poll()
-        poll.register(self._socket, select.POLLIN)
-        decrypted = isinstance(self._socket, ssl.SSLSocket) and self._socket.pending()
-        return bool(self._fragments or self._received or decrypted or poll.poll(1000 * wait_s))
+    @property
+    def cause(self) -> str:
+        """Why no answer came."""
+        return f"the peer {self.fault or f'did not answer within {self.peer.timeout_s:g} s'}"
 
     def _negotiate(self) -> None:
-        syntaxes = [ExplicitVRLittleEndian, ImplicitVRLittleEndian]
+        # One context for each transfer syntax, so that the choice stays ours.
+        syntaxes = ExplicitVRLittleEndian, ImplicitVRLittleEndian
+        contexts = [build_context(self.sop_class, syntax) for syntax in syntaxes]
+        for index, context in enumerate(contexts):
+            context.context_id = 2 * index + 1
+        self.requestor.requested_contexts = contexts
+        self.requestor.ae_title, self.acceptor.ae_title = self.ae.ae_title, self.peer.ae_title
+        self.requestor.implementation_version_name = IMPLEMENTATION_VERSION
+        self.requestor.maximum_length = MAX_PDU_BYTES
+        # pynetdicom wants both addresses, but needs them only to connect.
+        address = AddressInformation.from_tuple(self._connection.getsockname())
+        self.requestor.address_info = self.acceptor.address_info = address
+        self.set_socket(_Transport(self, address=address))
         try:
-            self._write(negotiation.request(self.peer, self.sop_class, syntaxes))
-            kind, pdu = self._read_pdu(time.monotonic() + self.peer.timeout_s)
-        except PeerError as error:
-            raise negotiation.no_answer(self.peer, error) from error
-        try:
-            if kind == _REJECT:
-                raise negotiation.rejection(self.peer, pdu)
-            if kind != _ACCEPT:
-                raise UnreachableError(f"{self.peer.ae_title} aborted the association request")
-            accept = A_ASSOCIATE_AC()
-            accept.decode(pdu)
-            self._context, syntax, size = negotiation.terms(self.peer, self.sop_class, accept)
+            self.request()
         except MALFORMED as error:
             raise UnreachableError(f"{self.peer.ae_title} sent a malformed answer") from error
-        self.is_implicit = syntax == ImplicitVRLittleEndian
-        self._fragment_size = (size - _FRAGMENT.size) // 2 * 2
+        if not self.is_established:
+            raise self._refusal()
+        if any(context.transfer_syntax[0] not in syntaxes for context in self.accepted_contexts):
+            raise UnreachableError(f"{self.peer.ae_title} chose a syntax that was not offered")
 
-    def _pack(self, part: bytes | memoryview, control: int) -> list[bytes | memoryview]:
-        pieces: list[bytes | memoryview] = []
-        for start in range(0, len(part), self._fragment_size):
-            fragment = memoryview(part)[start : start + self._fragment_size]
-            last = _IS_LAST * (start + len(fragment) == len(part))
-            pieces += [
-                _PDU.pack(_DATA, _FRAGMENT.size + len(fragment)),
-                _FRAGMENT.pack(2 + len(fragment), self._context, control | last),
-                fragment,
-            ]
-        return pieces
+    def _refusal(self) -> PeerError:
+        peer, answer = self.peer, self.acceptor.primitive
+        if answer is None:
+            tls = "that it trusts tls.certificate" if peer.tls else "whether it needs tls"
+            return UnreachableError(
+                f"no association with {peer.host}:{peer.port}, as {self.cause}: "
+                f"check that this is its DICOM port, and {tls}"
+            )
+        if not self.is_rejected:
+            return RejectedError(
+                f"{peer.ae_title} does not accept {self.sop_class.name} from "
+                f"{peer.calling_ae_title}: have its administrator allow it, "
+                "in Explicit or Implicit VR Little Endian"
+            )
+        result, source, reason = answer.result, answer.result_source, answer.diagnostic
+        said = f"{peer.ae_title} rejected the association ({result}, {source}, {reason})"
+        if result != _PERMANENT or source == _BY_PRESENTATION:
+            return UnreachableError(f"{said} for now: it is busy or at its limit of associations")
+        if (source, reason) == (_BY_THE_USER, _UNKNOWN_CALLED_TITLE):
+            return RejectedError(f"{said}: that is not its AE title, so correct ae_title")
+        return RejectedError(
+            f"{said}: have its administrator register the AE title {peer.calling_ae_title} "
+            "and this machine's address"
+        )
 
-    def _read_part(self, deadline: float) -> BytesIO:
-        """A whole command or dataset."""
-        part = BytesIO()
-        while part.tell() <= _LARGEST_MESSAGE:
-            while not self._fragments:
-                self._read_fragments(deadline)
-            control, fragment = self._fragments.pop(0)
-            part.write(fragment)
-            if control & _IS_LAST:
-                return part
-        raise PeerError(f"the peer sent a message of more than {_LARGEST_MESSAGE} bytes")
 
-    def _read_fragments(self, deadline: float) -> None:
-        kind, pdu = self._read_pdu(deadline)
-        if kind == _RELEASE:
-            self._write(A_RELEASE_RP().encode())
-        if kind != _DATA:
-            raise PeerError("the peer aborted the association")
-        start = _PDU.size
-        while start < len(pdu):
-            length, _, control = _FRAGMENT.unpack_from(pdu, start)
-            self._fragments.append((control, pdu[start + _FRAGMENT.size : start + 4 + length]))
-            start += 4 + length
+class _Transport(AssociationSocket):
+    """Runs over the association's open connection, which has a time-out and TCP_NODELAY."""
 
-    def _read_pdu(self, deadline: float) -> tuple[int, bytes]:
-        self._fill(_PDU.size, deadline)
-        kind, length = _PDU.unpack_from(self._received)
-        if not 1 <= kind <= 7 or length > _LARGEST_MESSAGE:
-            raise PeerError("the peer does not speak DICOM")
-        end = _PDU.size + length
-        self._fill(end, deadline)
-        pdu = bytes(self._received[:end])
-        del self._received[:end]
-        return kind, pdu
+    assoc: Association
+    _reply_bytes = 0
 
-    def _fill(self, size: int, deadline: float) -> None:
+    def _create_socket(self, address: AddressInformation) -> socket.socket:
+        return self.assoc._connection
+
+    def connect(self, primitive: T_CONNECT) -> None:
+        self._is_connected = True
+        primitive.result = "Evt2"
+        self.provider_queue.put(primitive)
+        self._ready.set()
+
+    def send(self, bytestream: bytes) -> None:
+        self._reply_bytes = 0
         try:
-            while len(self._received) < size:
-                if (left := deadline - time.monotonic()) <= 0:
-                    raise TimeoutError
-                self._socket.settimeout(left)
-                if hasattr(socket, "TCP_QUICKACK"):
-                    # Many PACS write an answer in two pieces and hold the second back until the
-                    # first is acknowledged. A delayed acknowledgement would cost 40 ms an image.
-                    self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-                if not (chunk := self._socket.recv(65536)):
-                    raise ConnectionError
-                self._received += chunk
+            self.assoc._connection.sendall(bytestream)
+            if hasattr(socket, "TCP_QUICKACK"):
+                # Many PACS write an answer in two pieces and hold the second back until the first
+                # is acknowledged. A delayed acknowledgement would cost 40 ms an image.
+                self.assoc._connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
         except OSError as error:
-            raise self._broken(error, "did not answer") from error
+            self._note(error)
+            self.close()
 
-    def _write(self, data: bytes) -> None:
+    def recv(self, nr_bytes: int) -> bytearray:
+        self._reply_bytes += nr_bytes
+        if self._reply_bytes > MAX_REPLY_BYTES:
+            self.assoc.fault = f"sent a reply of more than {MAX_REPLY_BYTES} bytes"
+            raise ConnectionAbortedError
         try:
-            self._socket.settimeout(self.peer.timeout_s)
-            self._socket.sendall(data)
+            return super().recv(nr_bytes)
         except OSError as error:
-            raise self._broken(error, "did not take the data") from error
+            self._note(error)
+            raise
 
-    def _broken(self, error: OSError, silence: str) -> PeerError:
+    def _note(self, error: OSError) -> None:
         if isinstance(error, TimeoutError):
-            return PeerError(f"the peer {silence} within {self.peer.timeout_s:g} s")
-        return PeerError("the peer closed the connection")
+            self.assoc.fault = f"stalled, and did not go on within {self.assoc.peer.timeout_s:g} s"
+
+
+class _StateMachine(fsm.StateMachine):
+    """Notes why an association ends, and ends it where pynetdicom's thread would crash."""
+
+    def do_action(self, event: str) -> None:
+        association: Any = self.dul.assoc
+        if association.is_established or not association.is_aborted:
+            association.fault = association.fault or _FAULTS.get(event, "")
+        try:
+            super().do_action(event)
+        except Exception:
+            association.fault = association.fault or "sent a malformed message"
+            fsm.AA_4(self.dul)
+        if association.fault:  # Wakes a caller that waits for an answer.
+            association.dimse.msg_queue.put((None, None))
+
+
+# Events of PS3.8, table 9-10.
+_FAULTS = {
+    "Evt12": "released the association",
+    "Evt16": "aborted the association",
+    "Evt17": "closed the connection",
+    "Evt19": "does not speak DICOM",
+}
+
+
+class _Messages(DIMSEServiceProvider):
+    """Numbers the requests, and lets nothing pass for an answer but the answer to the last."""
+
+    assoc: Association
+    _request: Any = None
+
+    @property
+    def maximum_pdu_size(self) -> int:
+        return max(8, min(super().maximum_pdu_size or MAX_PDU_BYTES, MAX_PDU_BYTES)) // 2 * 2
+
+    def send_msg(self, primitive: Any, context_id: int) -> None:
+        if primitive.MessageIDBeingRespondedTo is None:
+            primitive.MessageID = self._request.MessageID % 0xFFFF + 1 if self._request else 1
+            self._request = primitive
+        super().send_msg(primitive, context_id)
+
+    def get_msg(self, block: bool = False) -> Any:
+        context_id, answer = super().get_msg(block)
+        if answer is None:
+            raise PeerError(self.assoc.cause)
+        if not (
+            isinstance(answer, type(self._request))
+            and answer.is_valid_response
+            and answer.MessageIDBeingRespondedTo == self._request.MessageID
+        ):
+            raise PeerError("the peer sent something else than the answer to the request")
+        return context_id, answer

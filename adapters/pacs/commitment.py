@@ -1,17 +1,20 @@
 """Storage Commitment Push Model: asks a PACS to vouch for images."""
 
+import logging
+import threading
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 
 from pydicom import Dataset
 from pydicom.uid import MRImageStorage
+from pynetdicom import evt
 
 from adapters.dicom.attributes import dataset_of
-from adapters.pacs.association import MALFORMED, Association
-from adapters.pacs.command import N_ACTION, N_EVENT_REPORT, RESPONSE, Command
+from adapters.pacs.association import Association
 from adapters.pacs.peer import Peer, PeerError
+
+log = logging.getLogger(__name__)
 
 COMMITMENT, INSTANCE = "1.2.840.10008.1.20.1", "1.2.840.10008.1.20.1.1"
 LINGER_S = 5.0
@@ -45,46 +48,39 @@ def references(uids: Iterable[str], **more: int) -> list[Dataset]:
     return [dataset_of(shared | {"ReferencedSOPInstanceUID": uid}) for uid in uids]
 
 
+def take_report(event: evt.Event, on_report: OnReport) -> tuple[int, None]:
+    """Handle an N-EVENT-REPORT. If it cannot be read or acted on, the PACS is told so."""
+    try:
+        on_report(Report.of(event.event_information))
+    except Exception as error:
+        log.warning("a commitment report could not be taken (%s)", type(error).__name__)
+        return _PROCESSING_FAILURE, None
+    return 0, None
+
+
 class Requests(Association):
     """An association for requests. Reports that come back on it go to `on_report`."""
 
     def __init__(self, peer: Peer, on_report: OnReport) -> None:
-        super().__init__(peer, COMMITMENT)
-        self._on_report = on_report
+        self._answering: list[threading.Thread] = []
+        super().__init__(peer, COMMITMENT, [(evt.EVT_N_EVENT_REPORT, self._take, [on_report])])
 
     def ask(self, transaction_uid: str, uids: Iterable[str]) -> None:
         """Return once the PACS has taken the request, which promises no report."""
         asked = {"TransactionUID": transaction_uid, "ReferencedSOPSequence": references(uids)}
-        self.request(
-            N_ACTION,
-            self.encode(dataset_of(asked)),
-            RequestedSOPClassUID=COMMITMENT,
-            RequestedSOPInstanceUID=INSTANCE,
-            ActionTypeID=1,
-        )
-        while not (message := self.receive())[0].is_response:
-            self._take(*message)
-        if status := message[0].status:
+        answer, _ = self.send_n_action(dataset_of(asked), 1, COMMITMENT, INSTANCE)
+        if status := answer.Status:
             raise PeerError(f"the peer refused the commitment request with status {status:04X}")
 
     def linger(self, at_most_s: float, is_over: Callable[[], bool]) -> None:
         """Keep the association open for a while, as some PACS report on it."""
         end = time.monotonic() + min(LINGER_S, at_most_s)
-        with suppress(PeerError):  # The request stands, and its report may come another way.
-            while time.monotonic() < end and not is_over():
-                if self.has_message(0.02):
-                    self._take(*self.receive())
+        while time.monotonic() < end and not (is_over() or self.fault):
+            time.sleep(0.02)
+        for thread in self._answering:
+            thread.join()
 
-    def _take(self, command: Command, information: Dataset | None) -> None:
-        try:
-            report = Report.of(information or Dataset())
-        except MALFORMED as error:
-            raise PeerError("the peer sent a malformed commitment report") from error
-        self._on_report(report)
-        self.send(
-            CommandField=N_EVENT_REPORT | RESPONSE,
-            MessageIDBeingRespondedTo=command.message_id,
-            AffectedSOPClassUID=COMMITMENT,
-            AffectedSOPInstanceUID=INSTANCE,
-            Status=0,
-        )
+    def _take(self, event: evt.Event, on_report: OnReport) -> tuple[int, None]:
+        """pynetdicom answers each report in a thread, which must finish before the release."""
+        self._answering.append(threading.current_thread())
+        return take_report(event, on_report)

@@ -2,8 +2,16 @@
 
 import socket
 import ssl
+import struct
 from dataclasses import dataclass
-from pathlib import Path
+
+from adapters.tls import CertificateFileError, Certificates
+
+# What pydicom and pynetdicom raise for bytes that are not what they claim to be.
+MALFORMED = (
+    *(ArithmeticError, AssertionError, AttributeError, EOFError, LookupError, OSError),
+    *(RuntimeError, TypeError, ValueError, struct.error),
+)
 
 
 class PeerError(Exception):
@@ -19,31 +27,6 @@ class RejectedError(PeerError):
 
 
 @dataclass(frozen=True)
-class Certificates:
-    """PEM files for TLS. Without `ca`, the system's authorities are trusted."""
-
-    ca: Path | None = None
-    certificate: Path | None = None
-    key: Path | None = None
-
-    def context(self, purpose: ssl.Purpose = ssl.Purpose.SERVER_AUTH) -> ssl.SSLContext:
-        """A context for TLS 1.2 or later that verifies the other side."""
-        try:
-            context = ssl.create_default_context(purpose, cafile=self.ca)
-            if self.certificate:
-                context.load_cert_chain(self.certificate, self.key, password="")
-        except OSError as error:
-            files = ", ".join(str(path) for path in (self.ca, self.certificate, self.key) if path)
-            raise UnreachableError(
-                f"cannot load the TLS files {files} ({error.strerror}): "
-                "each must be a readable PEM file without a password"
-            ) from error
-        context.minimum_version = ssl.TLSVersion.TLSv1_2
-        context.verify_mode = ssl.CERT_REQUIRED
-        return context
-
-
-@dataclass(frozen=True)
 class Peer:
     """A DICOM application, and the title under which we call it."""
 
@@ -56,9 +39,11 @@ class Peer:
 
 
 def connect(host: str, port: int, timeout_s: float, tls: Certificates | None) -> socket.socket:
-    context = tls.context() if tls else None
     try:
+        context = tls.client_context() if tls else None
         connection = socket.create_connection((host, port), timeout_s)
+    except CertificateFileError as error:
+        raise UnreachableError(str(error)) from error
     except (socket.gaierror, UnicodeError) as error:
         raise UnreachableError(f"the name {host} is unknown: correct the host") from error
     except OSError as error:

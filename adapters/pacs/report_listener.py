@@ -1,18 +1,17 @@
 """Takes storage commitment reports that come on an association of the PACS's own."""
 
-import ssl
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from socketserver import BaseServer
 from typing import Any
 
-from pynetdicom import AE, evt
+from pynetdicom import evt
 from pynetdicom.transport import ThreadedAssociationServer
 
-from adapters.dicom.uids import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION
-from adapters.pacs.commitment import COMMITMENT, OnReport, Report
-from adapters.pacs.peer import Certificates
+from adapters.pacs.association import application_entity
+from adapters.pacs.commitment import COMMITMENT, OnReport, take_report
+from adapters.tls import Certificates
 
 VERIFICATION = "1.2.840.10008.1.1"
 _HANDSHAKE_S = 30
@@ -36,16 +35,14 @@ class ReportListener(ThreadedAssociationServer):
         tls: Certificates | None,
         on_report: OnReport,
     ) -> None:
-        self._admits, self._on_report = admits, on_report
-        self._tls = tls.context(ssl.Purpose.CLIENT_AUTH) if tls else None
-        entity = AE(ae_title)
-        entity.implementation_class_uid = IMPLEMENTATION_CLASS_UID
-        entity.implementation_version_name = IMPLEMENTATION_VERSION
+        self._admits = admits
+        self._tls = tls.server_context() if tls else None
+        entity = application_entity(ae_title)
         entity.require_called_aet = True
         entity.add_supported_context(VERIFICATION)
         entity.add_supported_context(COMMITMENT, scu_role=False, scp_role=True)  # The caller's.
         super().__init__(entity, address, ae_title, entity.supported_contexts)
-        self.bind(evt.EVT_N_EVENT_REPORT, self._take)
+        self.bind(evt.EVT_N_EVENT_REPORT, take_report, [on_report])
         threading.Thread(target=self.serve_forever, name="reports", daemon=True).start()
 
     def close(self) -> None:
@@ -64,7 +61,3 @@ class ReportListener(ThreadedAssociationServer):
             if self._tls:
                 request = self._tls.wrap_socket(request, server_side=True)
             super().process_request_thread(request, client_address)
-
-    def _take(self, event: evt.Event) -> tuple[int, None]:
-        self._on_report(Report.of(event.event_information))
-        return 0, None

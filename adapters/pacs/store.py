@@ -1,46 +1,74 @@
-"""C-STORE of MR images."""
+"""C-STORE of images, and what follows from the status that a PACS gives each."""
 
 from collections.abc import Generator, Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
 from io import BytesIO
 
 from pydicom import dcmread
 from pydicom.uid import MRImageStorage
+from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS
 
-from adapters.dicom.encoding import dataset_bytes
 from adapters.pacs.association import Association
-from adapters.pacs.command import C_STORE
 from adapters.pacs.peer import Peer
-from adapters.pacs.status import Answer
+
+_MEDIUM = 0
 
 
-def store(peer: Peer, files: Iterable[tuple[str, bytes]]) -> Generator[Answer, None, None]:
+class Verdict(Enum):
+    STORED = auto()
+    WARNING = auto()
+    """Stored, though perhaps changed."""
+    NO_ROOM = auto()
+    """Out of resources. Some PACS say the same of a file that they will never take."""
+    REFUSED = auto()
+    """Sending it again cannot help."""
+    FAILED = auto()
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The status of one image. `comment` is the peer's own text and may name the patient."""
+
+    uid: str
+    status: int
+    comment: str = ""
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.status == 0:
+            return Verdict.STORED
+        if self.status >> 12 == 0xB or self.status in (0x0001, 0x0107, 0x0116):
+            return Verdict.WARNING
+        if self.status >> 8 == 0xA7:
+            return Verdict.NO_ROOM
+        if self.status >> 8 == 0xA9 or self.status >> 12 == 0xC or self.status in (0x0122, 0x0124):
+            return Verdict.REFUSED
+        return Verdict.FAILED
+
+    @property
+    def is_stored(self) -> bool:
+        return self.verdict in (Verdict.STORED, Verdict.WARNING)
+
+    @property
+    def meaning(self) -> str:
+        _, name = STORAGE_SERVICE_CLASS_STATUS.get(self.status, ("", "unknown"))
+        return f"status {self.status:04X} ({name or 'Success'})"
+
+
+def store(
+    peer: Peer, files: Iterable[tuple[str, bytes]], sop_class: str = MRImageStorage
+) -> Generator[Answer, None, None]:
     """Send (UID, content) pairs of our own files on one association, and yield each answer.
 
-    The first failure ends it. The next file is fetched while the peer works on the last.
+    The first failure ends it.
 
     Raises:
         PeerError: The image in flight, if any, may or may not have been stored.
     """
-    files = iter(files)
-    with Association(peer, MRImageStorage) as association:
-        file = next(files, None)
-        while file:
-            uid, content = file
-            association.request(
-                C_STORE,
-                _dataset(content, association),
-                AffectedSOPClassUID=MRImageStorage,
-                AffectedSOPInstanceUID=uid,
-                Priority=0,
-            )
-            file = next(files, None)
-            response, _ = association.response()
-            yield (answer := Answer(uid, response.status, response.comment))
+    with Association(peer, sop_class) as association:
+        for uid, content in files:
+            status = association.send_c_store(dcmread(BytesIO(content)), priority=_MEDIUM)
+            yield (answer := Answer(uid, status.Status, str(status.get("ErrorComment", ""))))
             if not answer.is_stored:
                 return
-
-
-def _dataset(content: bytes, association: Association) -> bytes | memoryview:
-    if association.is_implicit:
-        return association.encode(dcmread(BytesIO(content)))
-    return dataset_bytes(content)

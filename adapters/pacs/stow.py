@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 
 from pydicom import Dataset
 
-from adapters.pacs.association import MALFORMED
-from adapters.pacs.peer import Certificates, PeerError, RejectedError, UnreachableError, connect
-from adapters.pacs.status import Answer
+from adapters.pacs.peer import MALFORMED, PeerError, RejectedError, UnreachableError, connect
+from adapters.pacs.store import Answer
+from adapters.tls import Certificates
 
 _BATCH_BYTES = 8 * 2**20
 _LARGEST_REPLY = 8 * 2**20

@@ -8,9 +8,8 @@ from pydicom.multival import MultiValue
 
 from adapters.dicom import text
 from adapters.dicom.attributes import dataset_of
-from adapters.pacs.association import MALFORMED, Association
-from adapters.pacs.command import C_FIND
-from adapters.pacs.peer import Peer, PeerError
+from adapters.pacs.association import Association
+from adapters.pacs.peer import MALFORMED, Peer, PeerError
 from adapters.scan import Identity
 
 WORKLIST = "1.2.840.10008.5.1.4.31"
@@ -74,16 +73,15 @@ def find_orders(
 def _find(peer: Peer, query: Dataset) -> list[Dataset]:
     matches = []
     with Association(peer, WORKLIST) as association:
-        data = association.encode(query)
-        association.request(C_FIND, data, AffectedSOPClassUID=WORKLIST, Priority=0)
-        response, match = association.response()
-        while response.status in _PENDING and match is not None:
-            matches.append(match)
+        for response, match in association.send_c_find(query, WORKLIST, priority=0):
+            if response.Status in _PENDING:
+                if match is None:
+                    raise PeerError("the worklist sent an order that cannot be read")
+                matches.append(match)
             if len(matches) > MOST_ORDERS:
                 raise PeerError(f"the worklist sent more than {MOST_ORDERS} orders for one query")
-            response, match = association.response()
-    if response.status:
-        raise PeerError(f"the worklist ended the query with status {response.status:04X}")
+    if response.Status:
+        raise PeerError(f"the worklist ended the query with status {response.Status:04X}")
     return matches
 
 

@@ -13,8 +13,7 @@ from sqlalchemy import Row, select, update
 from sqlalchemy.orm import Session
 
 from adapters.pacs.peer import PeerError, RejectedError, UnreachableError
-from adapters.pacs.status import Answer, Verdict
-from adapters.pacs.store import store
+from adapters.pacs.store import Answer, Verdict, store
 from adapters.pacs.stow import stow
 from node.errors import NodeError
 from node.peers import dicom_peer, web_peer

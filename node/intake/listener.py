@@ -6,6 +6,7 @@ import ssl
 import threading
 from contextlib import suppress
 
+from adapters.tls import CertificateFileError, Certificates
 from node.errors import NodeError
 from node.intake.connection import GREETING_S, Connection, WaitForImages, error_message
 from node.records.spool import Spool
@@ -84,12 +85,7 @@ class MrdListener(Stage):
 
 
 def tls_context(tls: ListenerTls) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
-        context.load_cert_chain(tls.certificate, tls.key, password="")
-        if tls.ca:
-            context.load_verify_locations(tls.ca)
-            context.verify_mode = ssl.CERT_REQUIRED
-    except OSError as error:
-        raise NodeError(f"listener.tls: cannot load its PEM files: {error.strerror}") from None
-    return context
+        return Certificates(tls.ca, tls.certificate, tls.key).server_context()
+    except CertificateFileError as error:
+        raise NodeError(f"listener.tls: {error}") from None

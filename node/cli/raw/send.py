@@ -1,6 +1,5 @@
 """`biasrecon send`."""
 
-import ssl
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +9,7 @@ import typer
 from adapters.mrd.io import client
 from adapters.mrd.io.files import open_file
 from adapters.mrd.limits import Limits
+from adapters.tls import Certificates
 from node.cli.raw import Group, RawFile, progress_bar
 from node.errors import NodeError
 from node.text import printable
@@ -25,9 +25,7 @@ def send(
     key: Annotated[Path | None, typer.Option(help="The certificate's key.")] = None,
 ) -> None:
     """Stream an MRD file to a node, as a scanner does, and wait for its receipt."""
-    tls = ssl.create_default_context(cafile=ca) if ca or certificate else None
-    if tls and certificate:
-        tls.load_cert_chain(certificate, key)
+    tls = Certificates(ca, certificate, key).client_context() if ca or certificate else None
     raws = [raw for raw in open_file(file, Limits()) if group in (None, raw.name)]
     if not raws:
         raise NodeError(f"the file has no group {group!r}")

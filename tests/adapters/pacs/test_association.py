@@ -1,12 +1,16 @@
 import random
 import socket
 import struct
+import threading
+from contextlib import contextmanager, suppress
 
 import pytest
 from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage
+from pynetdicom.dsutils import encode
+from pynetdicom.dul import DULServiceProvider
 
+from adapters.dicom.attributes import dataset_of
 from adapters.pacs.association import Association
-from adapters.pacs.command import encode_command
 from adapters.pacs.peer import Peer, PeerError, RejectedError, UnreachableError
 from adapters.pacs.store import store
 from tests.images import make_files
@@ -29,6 +33,11 @@ def fragments(*parts):
     return pdu(4, b"".join(struct.pack(">IBB", len(p) + 2, 1, c) + p for p, c in pairs))
 
 
+def command(**fields):
+    body = encode(dataset_of(fields | {"CommandDataSetType": 0x0101}), True, True)
+    return encode(dataset_of({"CommandGroupLength": len(body)}), True, True) + body
+
+
 ACCEPT = pdu(
     2,
     b"\0\1\0\0"
@@ -39,7 +48,7 @@ ACCEPT = pdu(
     + item(0x21, b"\1\0\0\0" + item(0x40, ExplicitVRLittleEndian.encode()))
     + item(0x50, item(0x51, bytes(4))),
 )
-SUCCESS = encode_command(False, CommandField=0x8001, MessageIDBeingRespondedTo=1, Status=0)
+SUCCESS = command(CommandField=0x8001, MessageIDBeingRespondedTo=1, Status=0)
 
 
 def peer(port):
@@ -72,7 +81,7 @@ def test_an_answer_may_come_in_fragments(files):
 )
 def test_a_wrong_answer_is_never_success(files, fields):
     with pytest.raises(PeerError):
-        send(files, ACCEPT, fragments(encode_command(False, **fields)))
+        send(files, ACCEPT, fragments(command(**fields)))
 
 
 @pytest.mark.parametrize(
@@ -84,7 +93,7 @@ def test_a_wrong_answer_is_never_success(files, fields):
         (pdu(3, b"\0\1\3\2"), UnreachableError, "for now"),
         (pdu(7, bytes(4)), UnreachableError, "aborted"),
         (b"HTTP/1.1 400 Bad Request\r\n\r\n", UnreachableError, "does not speak DICOM"),
-        (b"\2\0\xff\xff\xff\xff", UnreachableError, "does not speak DICOM"),
+        (b"\2\0\xff\xff\xff\xff", UnreachableError, "a reply of more than"),
         (b"", UnreachableError, "closed the connection"),
     ],
 )
@@ -108,6 +117,40 @@ def test_damaged_replies_raise_nothing_but_peer_errors(files):
     assert refused > 100
 
 
+@contextmanager
+def trickler(*replies):
+    """The port of a server whose last reply is a PDU that comes a byte at a time, without end."""
+
+    def serve():
+        with suppress(OSError), server.accept()[0] as connection:
+            for reply in replies:
+                connection.recv(2**20)
+                connection.sendall(reply)
+            while not done.wait(0.05):
+                connection.sendall(b"\0")
+
+    done = threading.Event()
+    with socket.create_server((HOST, 0)) as server:
+        threading.Thread(target=serve, daemon=True).start()
+        yield server.getsockname()[1]
+        done.set()
+
+
+@pytest.mark.parametrize("replies", [[b"\2\0\0\1\0\0"], [ACCEPT, b"\4\0\0\1\0\0"]])
+def test_a_peer_that_trickles_is_cut_off_and_leaves_no_thread(files, replies):
+    with trickler(*replies) as port, pytest.raises(PeerError, match="within 1 s"):
+        list(store(Peer(HOST, port, "PACS", "NODE", 1), files))
+    assert not any(isinstance(thread, DULServiceProvider) for thread in threading.enumerate())
+
+
+def test_a_repeated_answer_does_not_count_for_the_next_image(files):
+    with parrot(ACCEPT, fragments(SUCCESS) * 2, b"") as port:
+        answers = store(peer(port), files * 2)
+        assert next(answers).is_stored
+        with pytest.raises(PeerError):
+            next(answers)
+
+
 def test_nagles_algorithm_is_off(tmp_path):
     with Storescp(tmp_path) as pacs, Association(peer(pacs.port), MRImageStorage) as association:
-        assert association._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+        assert association.dul.socket.socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)

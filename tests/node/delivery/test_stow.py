@@ -10,9 +10,10 @@ import pytest
 
 from adapters.dicom.attributes import dataset_of
 from adapters.pacs.commitment import references
-from adapters.pacs.peer import Certificates, RejectedError, UnreachableError
-from adapters.pacs.status import Verdict
+from adapters.pacs.peer import RejectedError, UnreachableError
+from adapters.pacs.store import Verdict
 from adapters.pacs.stow import WebPeer, stow
+from adapters.tls import Certificates
 from tests.certificates import make_certificate
 from tests.node.courier import Site
 from tests.peers import HOST, Orthanc
