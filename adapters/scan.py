@@ -50,10 +50,6 @@ class Scanner:
     field_strength_t: float | None = None
     frequency_mhz: float | None = None
 
-    @property
-    def is_siemens(self) -> bool:
-        return "siemens" in self.vendor.casefold()
-
 
 @dataclass(frozen=True)
 class Conventions:
@@ -67,11 +63,6 @@ class Conventions:
 
     fft_sign: int = 1
     tick_ms: float = 1.0
-
-    @classmethod
-    def of(cls, scanner: Scanner) -> "Conventions":
-        """What is best supported for the scanner's vendor."""
-        return cls(-1, 2.5) if scanner.is_siemens else cls()
 
 
 @dataclass(frozen=True)

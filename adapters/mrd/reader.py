@@ -23,7 +23,7 @@ def read_scan(
     *,
     group: str | None = None,
     limits: Limits = DEFAULT_LIMITS,
-    conventions: Callable[[Scanner], Conventions] = Conventions.of,
+    conventions: Callable[[Scanner], Conventions] | None = None,
     store: NoiseStore | None = None,
     scratch_dir: Path | None = None,
 ) -> Scan:
@@ -43,7 +43,7 @@ def read_scan(
         return Scan(*described, lambda: iter(()), True, tuple(notes), noise_source="in scan")
 
     plans = Planner(raw, header, limits, notes).plan(selection)
-    rules = conventions(header.scanner)
+    rules = conventions(header.scanner) if conventions else header.vendor.conventions
     layouts = [lay_out(raw.heads, header, plan, rules.tick_ms, notes) for plan in plans]
     has_orientation = all(layout.has_orientation for layout in layouts)
     noise, noise_source = choose_noise(raw, header, plans[0], own_noise, store, notes)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 
+from adapters.mrd.vendors import vendor_of
 from adapters.scan import Conventions, Scanner
 from node.settings.intake import ScannerEntry
 
@@ -38,7 +39,7 @@ def scanner_name(entries: Entries, scanner: Scanner) -> str:
 
 
 def conventions_for(entries: Entries, scanner: Scanner) -> Conventions:
-    usual = Conventions.of(scanner)
+    usual = vendor_of(scanner).conventions
     if entry := entry_for(entries, scanner):
         return Conventions(entry.fft_sign or usual.fft_sign, entry.tick_ms or usual.tick_ms)
     return usual

@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from adapters.mrd.header.elements import Values, parse_xml
+from adapters.mrd.header.elements import NOT_TEXT, Values, parse_xml
 from adapters.mrd.header.encoding import Encoding, read_encoding
+from adapters.mrd.vendors import Vendor, vendor_of
 from adapters.scan import Identity, Protocol, RefusedError, Scanner
 
 # Siemens protocols hold this inversion time whether or not they invert.
@@ -30,14 +31,22 @@ class Header:
     parameters: dict[str, str]
     notes: tuple[str, ...]
 
+    @property
+    def vendor(self) -> Vendor:
+        return vendor_of(self.scanner)
+
 
 def parse_header(xml: bytes) -> Header:
-    root = Values(parse_xml(xml.partition(b"\0")[0]), notes=[])
+    tree = parse_xml(xml.partition(b"\0")[0])
+    root = Values(tree, notes=[])
+    if any(NOT_TEXT in text for text in tree.itertext()):
+        root.notes.append("the header holds bytes that are not text in its encoding")
     scanner = _scanner(root)
+    vendor = vendor_of(scanner)
     return Header(
-        identity=_identity(root),
+        identity=_identity(root, vendor),
         scanner=scanner,
-        protocol=_protocol(root, scanner),
+        protocol=_protocol(root, vendor),
         encodings=tuple(map(read_encoding, root.each("encoding"))),
         echo_times_ms=tuple(root.numbers("sequenceParameters/TE")),
         coil_names=tuple(root.texts("acquisitionSystemInformation/coilLabel/coilName")),
@@ -53,7 +62,7 @@ def parse_header(xml: bytes) -> Header:
     )
 
 
-def _identity(root: Values) -> Identity:
+def _identity(root: Values, vendor: Vendor) -> Identity:
     subject, study = root["subjectInformation"], root["studyInformation"]
     sex = subject.text("patientGender").upper()
     return Identity(
@@ -63,7 +72,7 @@ def _identity(root: Values) -> Identity:
         sex=sex[0] if sex in ("M", "F", "O", "MALE", "FEMALE", "OTHER") else "",
         weight_kg=_plausible(subject, "patientWeight_kg", 1000),
         height_m=_plausible(subject, "patientHeight_m", 3),
-        accession=study.text("accessionNumber"),
+        accession=_unless(vendor.no_accession, study.text("accessionNumber")),
         study_uid=study.text("studyInstanceUID"),
         study_id=study.text("studyID"),
         study_description=study.text("studyDescription"),
@@ -71,6 +80,10 @@ def _identity(root: Values) -> Identity:
         study_time=study.clock("studyTime"),
         referring_physician=study.text("referringPhysicianName"),
     )
+
+
+def _unless(placeholder: str, text: str) -> str:
+    return "" if text == placeholder else text
 
 
 def _naming(root: Values, tag: str) -> str:
@@ -98,7 +111,7 @@ def _scanner(root: Values) -> Scanner:
     )
 
 
-def _protocol(root: Values, scanner: Scanner) -> Protocol:
+def _protocol(root: Values, vendor: Vendor) -> Protocol:
     measurement, sequence = root["measurementInformation"], root["sequenceParameters"]
     table = measurement["relativeTablePosition"]
     x, y, z = (table.number(axis) or 0.0 for axis in "xyz")
@@ -106,7 +119,7 @@ def _protocol(root: Values, scanner: Scanner) -> Protocol:
     return Protocol(
         name=measurement.text("protocolName"),
         description=measurement.text("seriesDescription"),
-        measurement_id=measurement.text("measurementID"),
+        measurement_id=_unless(vendor.no_measurement_id, measurement.text("measurementID")),
         sequence_name=measurement.text("sequenceName"),
         sequence_type=sequence.text("sequence_type"),
         series_number=measurement.integer("initialSeriesNumber"),
@@ -117,17 +130,21 @@ def _protocol(root: Values, scanner: Scanner) -> Protocol:
         frame_of_reference_uid=measurement.text("frameOfReferenceUID"),
         table_position_mm=(x, y, z) if table else None,
         repetition_time_ms=repetition_time,
-        inversion_time_ms=_inversion_time(sequence, scanner),
+        inversion_time_ms=_inversion_time(sequence, vendor),
         flip_angle_deg=_plausible(sequence, "flipAngle_deg", 360),
         echo_train_length=int(_plausible(root["encoding"], "echoTrainLength", 65535) or 0) or None,
     )
 
 
-def _inversion_time(sequence: Values, scanner: Scanner) -> float | None:
+def _inversion_time(sequence: Values, vendor: Vendor) -> float | None:
     if len(set(sequence.texts("TI"))) > 1:
         return None
     inversion_time = _plausible(sequence, "TI", 1e6)
-    return None if scanner.is_siemens and inversion_time == _SIEMENS_UNUSED_TI else inversion_time
+    return (
+        None
+        if vendor.keeps_unused_inversion_time and inversion_time == _SIEMENS_UNUSED_TI
+        else inversion_time
+    )
 
 
 def _plausible(values: Values, path: str, most: float) -> float | None:

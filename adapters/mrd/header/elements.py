@@ -4,44 +4,67 @@ import math
 import re
 from collections.abc import Callable
 from datetime import date, time
-from io import BytesIO
-from typing import TypeVar
-from xml.etree.ElementTree import Element, ParseError
-
-from defusedxml import DefusedXmlException
-from defusedxml.ElementTree import iterparse
+from itertools import islice
+from typing import NoReturn, TypeVar
+from xml.etree.ElementTree import Element, TreeBuilder
+from xml.parsers import expat
 
 from adapters.mrd.limits import XML_DEPTH, XML_ELEMENTS
 from adapters.scan import RefusedError
 
 T = TypeVar("T")
+NOT_TEXT = "\N{REPLACEMENT CHARACTER}"
+# The ismrmrd library declares ASCII and then writes UTF-8.
+_NOT_UTF8 = re.compile(rb"""(?i)<\?xml[^>]{0,40}encoding\s*=\s*["'](?!utf-?8|(us-)?ascii)""")
 
 
 def parse_xml(xml: bytes) -> Element:
-    """The tree, without namespaces or attributes."""
-    # The ismrmrd library declares ASCII and then writes UTF-8.
-    xml = re.sub(rb"""(?i)^(<\?xml[^>]{0,40}encoding=["'])(us-)?ascii""", rb"\1utf-8", xml.strip())
-    depth = 0
+    """The tree, without namespaces or attributes. Bytes that are not text become `NOT_TEXT`."""
+    if any(islice(re.finditer(rb"""=\s*["']""", xml), XML_ELEMENTS, None)):
+        raise RefusedError(f"the XML header is past the limit of {XML_ELEMENTS} attributes")
+    document: bytes | str = xml.strip()
+    if not _NOT_UTF8.match(xml.strip()):
+        document = re.sub(r"[\0-\x08\v\f\x0e-\x1f]", NOT_TEXT, xml.strip().decode(errors="replace"))
+    # Without a separator expat leaves namespaces alone. With one, it copies them into every name.
+    parser, tree = expat.ParserCreate(), _BoundedTree()
+    parser.buffer_text = True
+    parser.StartElementHandler, parser.EndElementHandler = tree.start, tree.end
+    parser.CharacterDataHandler = tree.builder.data
+    parser.StartDoctypeDeclHandler = _refuse_doctype
     try:
-        events = iterparse(BytesIO(xml), ("start", "end"), forbid_dtd=True)
-        for count, (event, element) in enumerate(events):
-            depth += 1 if event == "start" else -1
-            if depth > XML_DEPTH or count >= 2 * XML_ELEMENTS:
-                raise RefusedError(
-                    f"the XML header is past the limit of {XML_DEPTH} levels in depth "
-                    f"or {XML_ELEMENTS} elements"
-                )
-            element.tag = element.tag.rpartition("}")[2]
-            element.attrib.clear()
+        parser.Parse(document, True)
     except RefusedError:
         raise
-    except DefusedXmlException:
-        raise RefusedError("the XML header has a DOCTYPE or entities, which are refused") from None
-    except (ParseError, LookupError, ValueError) as error:
+    except (expat.ExpatError, LookupError, ValueError) as error:
         raise RefusedError(f"the XML header is not well-formed: {error}") from None
-    if element.tag != "ismrmrdHeader":
+    root = tree.builder.close()
+    if root.tag != "ismrmrdHeader":
         raise RefusedError("the XML header's root is not ismrmrdHeader")
-    return element
+    return root
+
+
+class _BoundedTree:
+    def __init__(self) -> None:
+        self.builder = TreeBuilder()
+        self._depth = self._count = 0
+
+    def start(self, name: str, _: object) -> None:
+        self._depth += 1
+        self._count += 1
+        if self._depth > XML_DEPTH or self._count > XML_ELEMENTS:
+            raise RefusedError(
+                f"the XML header is past the limit of {XML_DEPTH} levels in depth "
+                f"or {XML_ELEMENTS} elements"
+            )
+        self.builder.start(name.rpartition(":")[2], {})
+
+    def end(self, name: str) -> None:
+        self._depth -= 1
+        self.builder.end(name.rpartition(":")[2])
+
+
+def _refuse_doctype(*_: object) -> NoReturn:
+    raise RefusedError("the XML header has a DOCTYPE or entities, which are refused")
 
 
 class Values:

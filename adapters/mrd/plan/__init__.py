@@ -115,7 +115,7 @@ class Planner:
         parts = [part for _, part in group_by(rows, *keys)]
         echoes = measure_echoes(self.raw, parts[len(parts) // 2], encoding)
         check_not_spokes(echoes)
-        is_siemens = self.header.scanner.is_siemens
+        is_siemens = self.header.vendor.centres_in_readouts
         grid = make_grid(encoding, self.heads[rows], is_siemens, self.limits, self.notes)
         extents = [max(axis.size, axis.pixels) for axis in (grid.x, grid.y, grid.z)]
         size = 8.0 * len(parts) * self.coils * grid.x.size * grid.y.size * extents[2]

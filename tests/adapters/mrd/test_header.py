@@ -1,3 +1,4 @@
+import tracemalloc
 from datetime import date, time
 
 import ismrmrd.xsd
@@ -78,6 +79,7 @@ def test_a_date_is_never_guessed(text, day):
         (header("&a;", '<!DOCTYPE x [<!ENTITY a "b">]>'), "entities"),
         (header("<a>" * 40 + "</a>" * 40), "32 levels"),
         (header("<a/>" * 100_001), "100000 elements"),
+        (header("<a " + " ".join(f"a{n}=''" for n in range(100_001)) + "/>"), "attributes"),
         (header("<a>"), "not well-formed"),
         ("", "not well-formed"),
         ("<other/>", "root"),
@@ -94,3 +96,47 @@ def test_a_date_is_never_guessed(text, day):
 def test_refusals(xml, cause):
     with pytest.raises(RefusedError, match=cause):
         parse_header(xml.encode())
+
+
+@pytest.mark.parametrize("element", ["<a{}/>", '<a p:a{}=""/>'])
+def test_a_long_namespace_is_not_copied_into_every_name(element):
+    body, uri = "".join(map(element.format, range(2000))), "u" * 50_000
+    xml = f'<ismrmrdHeader xmlns="{uri}" xmlns:p="{uri}">{body}</ismrmrdHeader>'.encode()
+    tracemalloc.start()
+    parse_header(xml)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20 * len(xml)
+
+
+def test_a_prefix_is_a_namespace_too():
+    xml = header(named("Doe")).replace("<", "<m:").replace("<m:/", "</m:")
+    xml = xml.replace("Header>", 'Header xmlns:m="u">', 1)
+    assert parse_header(xml.encode()).identity.patient_name == "Doe"
+
+
+@pytest.mark.parametrize("declaration", ["", '<?xml version="1.0" encoding="UTF-8"?>'])
+@pytest.mark.parametrize("damage", ["ø", "\x07"])
+def test_a_byte_that_is_no_text_is_marked_and_spoils_nothing_else(declaration, damage):
+    body = f"<measurementInformation><protocolName>h{damage}yre</protocolName>"
+    body += "</measurementInformation>" + named(f"J{damage}rg")
+    found = parse_header(header(body, declaration).encode("latin-1"))
+    assert (found.protocol.name, found.identity.patient_name) == ("h\ufffdyre", "J\ufffdrg")
+    assert "not text" in found.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("vendor", "written", "read"),
+    [("GE MEDICAL SYSTEMS", "0", ""), ("GE", "00", "00"), ("Imagen", "0", "0")],
+)
+def test_ge_writes_accession_number_0_for_none(vendor, written, read):
+    xml = small_scan(identity=Identity(accession=written), scanner=Scanner(vendor)).xml
+    assert parse_header(xml).identity.accession == read
+
+
+def test_philips_gives_every_scan_one_measurement_id():
+    described = {
+        "scanner": Scanner("PHILIPS"),
+        "protocol": Protocol(measurement_id="PATIENT_STUDY_"),
+    }
+    assert not parse_header(small_scan(**described).xml).protocol.measurement_id
