@@ -70,7 +70,7 @@ def open_scan(
     store = NoiseStore(noise_dir)
     if noise_file:
         for raw in open_file(noise_file, limits):
-            store.take_from(raw, parse_header(raw.xml), limits, [])
+            store.take_from(raw, parse_header(raw.xml), limits)
     return read_scan(
         open_file(path, limits),
         group=group,

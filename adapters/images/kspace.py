@@ -14,7 +14,7 @@ from adapters.mrd.reader import read_scan
 from adapters.scan import RefusedError
 from recon_core.types import ComplexArray, Measurements
 
-LEAST_FILLED = 0.7  # An elliptical shutter leaves 0.79 of the rectangle.
+MIN_FILLED = 0.7  # An elliptical shutter leaves 0.79 of the rectangle.
 
 
 @dataclass(frozen=True)
@@ -74,4 +74,4 @@ def _is_full(kspace: ComplexArray) -> bool:
     if not len(rows):
         return True
     patch = mask[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
-    return bool(patch.any(0).all() and patch.any(1).all() and patch.mean() >= LEAST_FILLED)
+    return bool(patch.any(0).all() and patch.any(1).all() and patch.mean() >= MIN_FILLED)

@@ -7,10 +7,9 @@ from numpy.typing import NDArray
 from scipy import fft
 
 from adapters.mrd import scratch
-from adapters.mrd.io.raw import RawScan
-from adapters.mrd.plan import SeriesPlan
-from adapters.mrd.plan.calibration import MOST_LINES, Placed, reference_shape
+from adapters.mrd.plan.calibration import MAX_LINES, reference_shape
 from adapters.mrd.plan.grid import Axis
+from adapters.mrd.plan.source import Placed, SeriesPlan
 from recon_core.types import ComplexArray, Measurements
 
 _BLOCK_BYTES = 64 << 20
@@ -24,8 +23,8 @@ class Assembler:
     slices is then a plane of lines and partitions.
     """
 
-    def __init__(self, raw: RawScan, plan: SeriesPlan, conjugate: bool) -> None:
-        self.raw, self.plan, self.grid, self.conjugate = raw, plan, plan.grid, conjugate
+    def __init__(self, plan: SeriesPlan, conjugate: bool) -> None:
+        self.raw, self.plan, self.grid, self.conjugate = plan.source.raw, plan, plan.grid, conjugate
         self.along_readout = not all(
             (volume.mask == volume.mask[:, :1]).all() for volume in plan.volumes
         )
@@ -41,7 +40,7 @@ class Assembler:
         )
         calibration = None
         if references := [volume.reference for volume in volumes if volume.reference]:
-            width = min(self.columns.size, MOST_LINES)
+            width = min(self.columns.size, MAX_LINES)
             calibration = self._stack(references, *reference_shape(grid), width, folder)
         if noise is not None:
             noise = (noise.conj() if self.conjugate else noise) * self._noise_share()
@@ -71,7 +70,7 @@ class Assembler:
         self, parts: list[Placed], height: int, depth: int, width: int, folder: Path | None
     ) -> ComplexArray:
         """[slices, coils, height, width] from volumes on a grid of `height` × `depth` lines."""
-        count, coils = self.across.pixels, self.plan.coils
+        count, coils = self.across.pixels, self.plan.source.coils
         anywhere = np.unique(np.concatenate([part.y for part in parts]))
         kept = scratch.lines_to_keep((len(parts) * count, coils, height, width), anywhere)
         stack = scratch.zeros((len(parts) * count, coils, len(kept), width), folder)
@@ -99,10 +98,10 @@ class Assembler:
         chosen = np.flatnonzero((part.y >= lines[0]) & (part.y <= lines[-1]))
         cells = np.searchsorted(lines, part.y[chosen]) * depth + part.z[chosen]
         width = self.grid.x.pixels if self.along_readout else self.grid.x.size
-        block = np.zeros((len(lines) * depth, self.plan.coils, width), np.complex64)
+        block = np.zeros((len(lines) * depth, self.plan.source.coils, width), np.complex64)
         counts = np.bincount(cells, minlength=len(block))
         # Pieces that fit the processor's cache transform several times faster.
-        step = max(1, _READ_BYTES // (8 * self.plan.coils * self.grid.oversampled))
+        step = max(1, _READ_BYTES // (8 * self.plan.source.coils * self.grid.oversampled))
         for start in range(0, len(chosen), step):
             piece = slice(start, start + step)
             readouts = self._readouts(part.rows[chosen[piece]])
@@ -111,7 +110,7 @@ class Assembler:
             else:
                 for cell, readout in zip(cells[piece], readouts, strict=True):
                     block[cell] += readout / np.float32(counts[cell])
-        return block.reshape(len(lines), depth, self.plan.coils, width)
+        return block.reshape(len(lines), depth, self.plan.source.coils, width)
 
     def _readouts(self, rows: NDArray[np.intp]) -> ComplexArray:
         """[rows, coils, readout] without oversampling. What was not sampled stays exactly zero."""

@@ -13,15 +13,15 @@ from adapters.durable import write_durably
 from adapters.mrd.header import Header
 from adapters.mrd.io.raw import RawScan
 from adapters.mrd.limits import Limits
-from adapters.mrd.plan import SeriesPlan
 from adapters.mrd.plan.grid import kept_samples
+from adapters.mrd.plan.source import SeriesPlan
 from adapters.mrd.readouts import Rows, group_by, select
 from adapters.scan import RefusedError
 from recon_core.types import ComplexArray
 
 FORMAT = 1
 _BLOCK = 64
-_MOST_EXCESS = 100
+_MAX_EXCESS = 100
 _OUTER_LINES = 16
 
 
@@ -54,7 +54,16 @@ class Noise:
         """
         outer = np.nan_to_num(outer).astype(np.complex128)
         weakest = np.linalg.eigvalsh(outer @ outer.conj().T / outer.shape[1])[0]
-        return bool(weakest < _MOST_EXCESS * np.linalg.eigvalsh(self.at_dwell(dwell_us))[-1])
+        return bool(weakest < _MAX_EXCESS * np.linalg.eigvalsh(self.at_dwell(dwell_us))[-1])
+
+
+@dataclass(frozen=True)
+class FoundNoise:
+    """A noise measurement if there is a usable one, and words for where it came from."""
+
+    noise: Noise | None = None
+    origin: str | None = None
+    notes: tuple[str, ...] = ()
 
 
 def measure_noise(raw: RawScan, rows: Rows, header: Header, coils: int | None) -> Noise | None:
@@ -93,21 +102,21 @@ class NoiseStore:
         self._folder = folder
         self._recent: dict[str, Noise] = {}
 
-    def take_from(
-        self, raw: RawScan, header: Header, limits: Limits, notes: list[str]
-    ) -> Noise | None:
+    def take_from(self, raw: RawScan, header: Header, limits: Limits) -> FoundNoise:
         """A measurement's own noise, which later scans may then name."""
-        selection, channels = select(raw.heads, []), raw.heads["active_channels"]
+        selection, channels = select(raw.heads), raw.heads["active_channels"]
         if not len(selection.noise):
-            return None
+            return FoundNoise()
         limits.check("coils", channels[selection.noise].max(), "the noise scan's number of coils")
         coils = int(channels[selection.imaging[0]]) if len(selection.imaging) else None
         noise = measure_noise(raw, selection.noise, header, coils)
         if noise is None:
-            notes.append("the noise readouts are too few, empty or not finite, and were not used")
-        elif header.protocol.measurement_id and not self._keep(header, noise):
-            notes.append("other noise is already stored under this measurement id, and stays")
-        return noise
+            note = "the noise readouts are too few, empty or not finite, and were not used"
+            return FoundNoise(notes=(note,))
+        if header.protocol.measurement_id and not self._keep(header, noise):
+            note = "other noise is already stored under this measurement id, and stays"
+            return FoundNoise(noise, "in scan", (note,))
+        return FoundNoise(noise, "in scan")
 
     def _keep(self, header: Header, noise: Noise) -> bool:
         """False if other noise has this id. That stays, as earlier scans have used it."""
@@ -141,38 +150,32 @@ def _name(header: Header, measurement_id: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()[:32] + ".npz"
 
 
-def choose_noise(
-    raw: RawScan,
-    header: Header,
-    plan: SeriesPlan,
-    own: Noise | None,
-    store: NoiseStore,
-    notes: list[str],
-) -> tuple[Noise | None, str | None]:
-    """The scan's own noise or else the one that it names, and words for where it came from."""
-    candidates = [(own, "in scan")] if own else []
+def choose_noise(plan: SeriesPlan, own: FoundNoise, store: NoiseStore) -> FoundNoise:
+    """The scan's own noise, or else the one that it names."""
+    raw, header, notes = plan.source.raw, plan.source.header, list(own.notes)
+    candidates = [(own.noise, own.origin)] if own.noise else []
     if named := header.dependencies.get("noise"):
         if earlier := store.find(header, named):
             candidates.append((earlier, f"measurement {named}"))
-        elif not own:
+        elif not own.noise:
             notes.append("the noise measurement that the header names has not been received")
     dwell_us = float(raw.heads["sample_time_us"][plan.volumes[0].data.rows[0]])
-    for noise, source in candidates:
-        matched = noise.for_coils(header.coil_names, plan.coils)
+    for noise, origin in candidates:
+        matched = noise.for_coils(header.coil_names, plan.source.coils)
         if matched is None:
             notes.append("a noise scan was not used, because its channels differ from the image's")
-        elif not matched.accounts_for(_corners(raw, plan), dwell_us):
+        elif not matched.accounts_for(_corners(plan), dwell_us):
             notes.append("a noise scan was not used, because the image data is far noisier")
         else:
-            return matched, source
-    return None, None
+            return FoundNoise(matched, origin, tuple(notes))
+    return FoundNoise(notes=tuple(notes))
 
 
-def _corners(raw: RawScan, plan: SeriesPlan) -> ComplexArray:
+def _corners(plan: SeriesPlan) -> ComplexArray:
     """[coils, samples] from the outermost lines, on the side farthest from the echo."""
-    data, grid = plan.volumes[0].data, plan.grid
+    raw, data, grid = plan.source.raw, plan.volumes[0].data, plan.grid
     radius = np.hypot(data.y / grid.y.size - 0.5, data.z / grid.z.size - 0.5)
     rows = np.sort(data.rows[np.argsort(radius)[-_OUTER_LINES:]])
     kept, indices = grid.columns(raw.heads[rows[0]])
     outer = np.argsort(np.abs(indices - grid.oversampled // 2))[-(len(indices) // 4 + 1) :]
-    return raw.samples(rows)[..., kept][..., outer].swapaxes(0, 1).reshape(plan.coils, -1)
+    return raw.samples(rows)[..., kept][..., outer].swapaxes(0, 1).reshape(plan.source.coils, -1)

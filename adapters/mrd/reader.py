@@ -11,7 +11,7 @@ from adapters.mrd.header import Header, parse_header
 from adapters.mrd.io.raw import RawScan
 from adapters.mrd.limits import DEFAULT_LIMITS, Limits
 from adapters.mrd.noise import Noise, NoiseStore, choose_noise
-from adapters.mrd.plan import Planner
+from adapters.mrd.plan import plan_scan
 from adapters.mrd.plan.completeness import STOPPED
 from adapters.mrd.plan.geometry import Layout, lay_out
 from adapters.mrd.readouts import Selection, select
@@ -34,27 +34,29 @@ def read_scan(
     """
     store = store or NoiseStore()
     raw, header = _main_measurement(raws, group, limits, store)
-    notes = list(header.notes)
-    selection = select(raw.heads, notes)
-    own_noise = store.take_from(raw, header, limits, notes)
+    selection = select(raw.heads)
+    own_noise = store.take_from(raw, header, limits)
+    notes = [*header.notes, *selection.notes]
     described = (header.identity, header.scanner, header.protocol)
     if not len(selection.imaging):
-        _require_noise_measurement(raw, selection, own_noise)
+        _require_noise_measurement(raw, selection, own_noise.noise)
+        notes += own_noise.notes
         return Scan(*described, lambda: iter(()), True, tuple(notes), noise_source="in scan")
 
-    plans = Planner(raw, header, limits, notes).plan(selection)
+    plans = plan_scan(raw, header, selection, limits)
     rules = conventions(header.scanner) if conventions else header.vendor.conventions
-    layouts = [lay_out(raw.heads, header, plan, rules.tick_ms, notes) for plan in plans]
+    layouts = [lay_out(plan, rules.tick_ms) for plan in plans]
     has_orientation = all(layout.has_orientation for layout in layouts)
-    noise, noise_source = choose_noise(raw, header, plans[0], own_noise, store, notes)
+    found = choose_noise(plans[0], own_noise, store)
+    notes += [note for part in (*plans, *layouts, found) for note in part.notes]
     # The other sign is the same as conjugate data. Without directions it has no meaning.
-    assemblers = [Assembler(raw, plan, has_orientation and rules.fft_sign < 0) for plan in plans]
-    if any(part.along_readout and part.grid.x.is_lopsided for part in assemblers):
+    assemblers = [Assembler(plan, has_orientation and rules.fft_sign < 0) for plan in plans]
+    if any(part.along_readout and part.grid.x.is_partial_fourier for part in assemblers):
         notes.append("no axis of the slab is fully sampled: its asymmetric echo was zero-filled")
 
     def series() -> Iterator[Series]:
         for assembler, layout in zip(assemblers, layouts, strict=True):
-            yield _series(assembler, layout, noise, scratch_dir)
+            yield _series(assembler, layout, found.noise, scratch_dir)
 
     return Scan(
         *described,
@@ -63,7 +65,7 @@ def read_scan(
         tuple(dict.fromkeys(notes)),
         rules.fft_sign,
         sum(assembler.slice_count for assembler in assemblers),
-        noise_source,
+        found.origin,
         tuple(map(_describe, assemblers)),
     )
 
@@ -72,7 +74,7 @@ def _main_measurement(
     raws: Sequence[RawScan], group: str | None, limits: Limits, store: NoiseStore
 ) -> tuple[RawScan, Header]:
     """The one that is more than noise and that no other depends on. The others give their noise."""
-    parts = [(raw, parse_header(raw.xml), select(raw.heads, [])) for raw in raws]
+    parts = [(raw, parse_header(raw.xml), select(raw.heads)) for raw in raws]
     named = {name for _, header, _ in parts for name in header.dependencies.values() if name}
     mains = [
         (raw, header)
@@ -91,7 +93,7 @@ def _main_measurement(
         )
     for raw, header, _ in parts:
         if raw is not mains[0][0]:
-            store.take_from(raw, header, limits, [])
+            store.take_from(raw, header, limits)
     return mains[0]
 
 
@@ -127,9 +129,9 @@ def _describe(assembler: Assembler) -> str:
     parts = [
         f"{len(plan.volumes) * grid.z.pixels} × {grid.y.pixels} rows × {grid.x.pixels} columns",
         "3D" if grid.is_3d else "2D",
-        f"{plan.coils} coil{'s' * (plan.coils > 1)}",
+        f"{plan.source.coils} coil{'s' * (plan.source.coils > 1)}",
         f"{share:.0%} of lines, {plan.calibration} calibration" if share < 1 else "all lines",
-        "partial Fourier" * (grid.y.is_lopsided or grid.z.is_lopsided),
-        "asymmetric echo" * grid.x.is_lopsided,
+        "partial Fourier" * (grid.y.is_partial_fourier or grid.z.is_partial_fourier),
+        "asymmetric echo" * grid.x.is_partial_fourier,
     ]
     return f"{plan.label}: " * bool(plan.label) + ", ".join(filter(None, parts))

@@ -13,6 +13,7 @@ HEAD: np.dtype[Any] = acquisition_header_dtype
 Heads = NDArray[Any]
 Rows = NDArray[np.intp]
 LINE, PARTITION = "kspace_encode_step_1", "kspace_encode_step_2"
+IMAGE_COUNTERS = ("slice", "contrast", "phase", "repetition", "set")
 
 
 def _bits(*flags: int) -> int:
@@ -22,6 +23,7 @@ def _bits(*flags: int) -> int:
 NOISE = _bits(ismrmrd.ACQ_IS_NOISE_MEASUREMENT)
 CALIBRATION = _bits(ismrmrd.ACQ_IS_PARALLEL_CALIBRATION)
 CALIBRATION_AND_IMAGING = _bits(ismrmrd.ACQ_IS_PARALLEL_CALIBRATION_AND_IMAGING)
+ANY_CALIBRATION = CALIBRATION | CALIBRATION_AND_IMAGING
 REVERSE = _bits(ismrmrd.ACQ_IS_REVERSE)
 FIRST_IN_SLICE = _bits(ismrmrd.ACQ_FIRST_IN_SLICE)
 LAST_IN_SLICE = _bits(ismrmrd.ACQ_LAST_IN_SLICE)
@@ -61,10 +63,11 @@ class Selection:
     noise: Rows
     imaging: Rows
     calibration: Rows
+    notes: tuple[str, ...]
 
 
-def select(heads: Heads, notes: list[str]) -> Selection:
-    flags = heads["flags"]
+def select(heads: Heads) -> Selection:
+    flags, notes = heads["flags"], []
     noise = has(flags, NOISE)
     useful = ~noise & ~has(flags, AUXILIARY) & (heads["number_of_samples"] > 0)
     correction = has(flags, COIL_CORRECTION)
@@ -76,4 +79,5 @@ def select(heads: Heads, notes: list[str]) -> Selection:
     if skipped := np.count_nonzero(~useful & ~noise):
         notes.append(f"{skipped} navigator, dummy, feedback or correction readouts were skipped")
     calibration = has(flags, CALIBRATION) & ~has(flags, CALIBRATION_AND_IMAGING)
-    return Selection(*map(np.flatnonzero, (noise, useful & ~calibration, useful & calibration)))
+    imaging, reference = np.flatnonzero(useful & ~calibration), np.flatnonzero(useful & calibration)
+    return Selection(np.flatnonzero(noise), imaging, reference, tuple(notes))

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from adapters.mrd.header.elements import NOT_TEXT, Values, parse_xml
-from adapters.mrd.header.encoding import Encoding, read_encoding
+from adapters.mrd.header.encoding import EncodingSpace, read_encoding
 from adapters.mrd.vendors import Vendor, vendor_of
 from adapters.scan import Identity, Protocol, RefusedError, Scanner
 
@@ -24,7 +24,7 @@ class Header:
     identity: Identity
     scanner: Scanner
     protocol: Protocol
-    encodings: tuple[Encoding, ...]
+    encodings: tuple[EncodingSpace, ...]
     echo_times_ms: tuple[float, ...]
     coil_names: tuple[str, ...]
     dependencies: dict[str, str]

@@ -1,6 +1,6 @@
 """What the header says of one encoding space."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from adapters.mrd.header.elements import Values
 from adapters.mrd.readouts import LINE, PARTITION
@@ -29,7 +29,7 @@ class Limit:
 
 
 @dataclass(frozen=True)
-class Encoding:
+class EncodingSpace:
     """Names are in lower case.
 
     Attributes:
@@ -46,8 +46,28 @@ class Encoding:
     calibration_mode: str
     multiband: int
 
+    @property
+    def is_3d(self) -> bool:
+        return self.encoded.matrix[2] > 1
 
-def read_encoding(values: Values) -> Encoding:
+    def phase_limit(self, counter: str) -> Limit:
+        """Of the lines or the partitions. The matrix stands in for limits that are missing."""
+        limit = self.limits.get(counter)
+        if limit and limit.maximum:
+            return limit
+        return Limit(0, self._size(counter) - 1, None)
+
+    def centre(self, counter: str) -> int:
+        return self.phase_limit(counter).center or self._size(counter) // 2
+
+    def with_limit(self, counter: str, limit: Limit) -> "EncodingSpace":
+        return replace(self, limits=self.limits | {counter: limit})
+
+    def _size(self, counter: str) -> int:
+        return self.encoded.matrix[1 if counter == LINE else 2]
+
+
+def read_encoding(values: Values) -> EncodingSpace:
     """A faulty number here would misplace the image, so it is refused instead of left out."""
     notes_before = len(values.notes)
     parallel = values["parallelImaging"]
@@ -57,7 +77,7 @@ def read_encoding(values: Values) -> Encoding:
         for name, tag in _LIMIT_NAMES.items()
         if values.text(f"encodingLimits/{tag}/maximum")
     }
-    encoding = Encoding(
+    encoding = EncodingSpace(
         encoded=_space(values, "encodedSpace"),
         recon=_space(values, "reconSpace"),
         limits=limits,

@@ -16,7 +16,7 @@ from adapters.scan import RefusedError
 from recon_core.types import ComplexArray
 
 # No measured k-space compresses this well, however much of it was skipped.
-_MOST_COMPRESSION = 200
+_MAX_COMPRESSION = 200
 
 
 class FastMriScan(RawScan):
@@ -36,7 +36,7 @@ class FastMriScan(RawScan):
         limits.check("images", slices, f"a scan of {slices} slices")
         limits.check("readouts", slices * lines, f"a scan of {slices * lines} readouts")
         limits.check("scan_gb", kspace.nbytes, "the scan's k-space")
-        if kspace.nbytes > _MOST_COMPRESSION * kspace.id.get_storage_size():
+        if kspace.nbytes > _MAX_COMPRESSION * kspace.id.get_storage_size():
             raise RefusedError("the fastMRI file claims more k-space than it stores")
 
         sampled = np.array([self._slice(index).any((0, 1)) for index in range(slices)])

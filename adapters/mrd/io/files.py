@@ -21,7 +21,7 @@ _CONVERTERS = {
     ".lab": ("Philips", "philips_to_ismrmrd"),
     ".sin": ("Philips", "philips_to_ismrmrd"),
 }
-_MOST_GROUPS = 64
+_MAX_GROUPS = 64
 
 
 def kind_of(path: Path) -> str | None:
@@ -94,8 +94,8 @@ def _known_kind(path: Path) -> str:
 
 
 def _groups(file: h5py.File) -> dict[str, h5py.Group]:
-    if len(file) > _MOST_GROUPS:
-        raise RefusedError(f"the HDF5 file has more than {_MOST_GROUPS} groups")
+    if len(file) > _MAX_GROUPS:
+        raise RefusedError(f"the HDF5 file has more than {_MAX_GROUPS} groups")
     members = {name: member(file, name) for name in file}
     groups = {
         name: found

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Protocol
 
 import h5py
 import numpy as np
@@ -20,8 +21,17 @@ Record = tuple[Floats, Floats]
 _BLOCK = 64
 
 
+class Readouts(Protocol):
+    """The headers are in memory. The samples are read, or worked out, when asked for."""
+
+    heads: Heads
+
+    def samples(self, rows: Rows) -> ComplexArray:
+        """[rows, channels, samples] of readouts that share one shape."""
+
+
 class RawScan(ABC):
-    """The readouts' headers are in memory. Their samples are read when asked for.
+    """A stored header with its `Readouts`.
 
     Attributes:
         name: What sets it apart from other measurements in the same file.
@@ -35,7 +45,6 @@ class RawScan(ABC):
     def records(self, rows: Rows) -> Sequence[Record]: ...
 
     def samples(self, rows: Rows) -> ComplexArray:
-        """[rows, channels, samples] of readouts that share one shape."""
         data = np.stack([data for _, data in self.records(rows)])
         return data.view(np.complex64).reshape(
             len(rows), self.heads["active_channels"][rows[0]], -1

@@ -62,7 +62,7 @@ _FIXED_SIZES = {
 # Flags, samples, active channels and trajectory dimensions.
 _ACQUISITION = struct.Struct("<2xQ24xH2xH136xH")
 _ITEM_SIZES = {1: 2, 2: 2, 3: 4, 4: 4, 5: 4, 6: 8, 7: 8, 8: 16}
-_MOST_DIMENSIONS = 16
+_MAX_DIMENSIONS = 16
 
 
 def read(stream: IO[bytes], size: int) -> bytes:
@@ -83,8 +83,8 @@ def read_frame(stream: IO[bytes], limits: Limits) -> Frame:
     start += read(stream, _FIXED_SIZES[kind])
     if kind is Kind.ARRAY:
         dimensions = int.from_bytes(start[-2:], "little")
-        if dimensions > _MOST_DIMENSIONS:
-            raise FrameError(f"an array has more than {_MOST_DIMENSIONS} dimensions", start)
+        if dimensions > _MAX_DIMENSIONS:
+            raise FrameError(f"an array has more than {_MAX_DIMENSIONS} dimensions", start)
         start += read(stream, 8 * dimensions)
     try:
         size = _body_size(kind, start[2:])

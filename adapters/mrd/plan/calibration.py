@@ -1,12 +1,11 @@
 """Finding the readouts from which an image's coil maps come."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import NDArray
 
-from adapters.mrd.header.encoding import Encoding
+from adapters.mrd.header.encoding import EncodingSpace
 from adapters.mrd.plan.grid import Grid
+from adapters.mrd.plan.source import Placed, Source, place
 from adapters.mrd.readouts import (
     CALIBRATION_AND_IMAGING,
     LINE,
@@ -19,40 +18,26 @@ from adapters.mrd.readouts import (
 )
 from adapters.scan import RefusedError
 
-LEAST_LINES = 6
-MOST_LINES = 32
+MIN_LINES = 6
+MAX_LINES = 32
 NO_CALIBRATION = (
-    f"the scan is accelerated but has no calibration data: coil maps need {LEAST_LINES} adjacent "
+    f"the scan is accelerated but has no calibration data: coil maps need {MIN_LINES} adjacent "
     "lines at the centre of k-space, embedded, separate or interleaved"
 )
 _FRAME_COUNTERS = ("contrast", "set", "phase", "repetition")
 
 
-@dataclass(frozen=True, eq=False)
-class Placed:
-    """Readouts, and the line and partition of each on a grid."""
-
-    rows: Rows
-    y: NDArray[np.intp]
-    z: NDArray[np.intp]
-
-
-def place(heads: Heads, rows: Rows, y_offset: int, z_offset: int) -> Placed:
-    y, z = (heads["idx"][name][rows].astype(np.intp) for name in (LINE, PARTITION))
-    return Placed(rows, y + y_offset, z + z_offset)
-
-
 def reference_shape(grid: Grid) -> tuple[int, int]:
-    return min(grid.y.size, MOST_LINES), min(grid.z.size, MOST_LINES)
+    return min(grid.y.size, MAX_LINES), min(grid.z.size, MAX_LINES)
 
 
 def has_centre(mask: NDArray[np.bool_]) -> bool:
-    starts = [max(0, size // 2 - LEAST_LINES // 2) for size in mask.shape]
-    return bool(mask[tuple(slice(start, start + LEAST_LINES) for start in starts)].all())
+    starts = [max(0, size // 2 - MIN_LINES // 2) for size in mask.shape]
+    return bool(mask[tuple(slice(start, start + MIN_LINES) for start in starts)].all())
 
 
 def split_calibration(
-    heads: Heads, selection: Selection, space: int, encoding: Encoding
+    heads: Heads, selection: Selection, space: int, encoding: EncodingSpace
 ) -> tuple[Rows, Rows]:
     """The rows that are image data in one encoding space, and those of its separate reference."""
     spaces = heads["encoding_space_ref"]
@@ -81,13 +66,12 @@ def _is_separate(heads: Heads, imaging: Rows, calibration: Rows, mode: str) -> b
     return bool(np.isin(cells[calibration], cells[imaging]).mean() > 0.1)
 
 
-def separate_references(
-    heads: Heads, rows: Rows, encodings: tuple[Encoding, ...], encoding: Encoding, grid: Grid
-) -> dict[int, Placed]:
+def separate_references(source: Source, grid: Grid) -> dict[int, Placed]:
     """For each slice, its first reference frame. Its lines may be numbered in their own way."""
+    heads, encodings, encoding = source.raw.heads, source.header.encodings, source.encoding
     references: dict[int, Placed] = {}
     keys = [heads["idx"][name] for name in ("slice", *_FRAME_COUNTERS)]
-    for (index, *_), part in group_by(rows, *keys):
+    for (index, *_), part in group_by(source.reference, *keys):
         if index in references:
             continue
         own = encodings[heads["encoding_space_ref"][part[0]]]
@@ -101,7 +85,7 @@ def separate_references(
     return references
 
 
-def _centre(counters: NDArray[np.uint16], encoding: Encoding, name: str) -> int:
+def _centre(counters: NDArray[np.uint16], encoding: EncodingSpace, name: str) -> int:
     first, last = int(counters.min()), int(counters.max())
     middle, limit = (first + last + 1) // 2, encoding.limits.get(name)
     stated = limit.center if limit and limit.center is not None else middle

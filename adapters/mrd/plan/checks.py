@@ -1,15 +1,21 @@
 """Checking the header against the counters, and both against the signal itself."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import NDArray
 
-from adapters.mrd.header.encoding import Encoding
-from adapters.mrd.io.raw import RawScan
 from adapters.mrd.plan.completeness import STOPPED
 from adapters.mrd.plan.grid import CONTRADICTION, Grid, centre_sample, kept_samples
-from adapters.mrd.readouts import LINE, PARTITION, Heads, Rows, group_by
+from adapters.mrd.plan.source import Source
+from adapters.mrd.readouts import (
+    IMAGE_COUNTERS,
+    LINE,
+    PARTITION,
+    REVERSE,
+    Heads,
+    Rows,
+    group_by,
+    has,
+)
 from adapters.scan import IncompleteError, RefusedError
 
 _PLURALS = {
@@ -20,16 +26,19 @@ _PLURALS = {
     "set": "sets",
     "average": "averages",
 }
-_MOST_REPEATED = 0.1
+_MAX_REPEATED = 0.1
 _OR_MULTIBAND = "; a simultaneous multi-slice scan, which is not supported, looks the same"
 _BLOCK = 128
 # How much stronger than the stated centre a peak must be to speak against it.
 _CLEARLY = 4
-_LEAST_TOLERANCE = 4
+_MIN_TOLERANCE = 4
 
 
-def check_counters(encoding: Encoding, heads: Heads, rows: Rows, notes: list[str]) -> None:
-    counters = heads["idx"]
+def check_counters(source: Source) -> list[str]:
+    """Refuses a scan that lacks slices. Returns a note on anything else that ends early."""
+    counters, rows, encoding, notes = source.counters, source.rows, source.encoding, []
+    images = np.unique(counters[list(IMAGE_COUNTERS)][rows])
+    source.limits.check("images", len(images), "the number of images")
     for name, plural in _PLURALS.items():
         found, limit = np.unique(counters[name][rows]), encoding.limits.get(name)
         if name == "slice":
@@ -45,44 +54,56 @@ def check_counters(encoding: Encoding, heads: Heads, rows: Rows, notes: list[str
                 notes.append(f"the header plans {planned + 1} {plural}; the data has {len(found)}")
     slices = np.unique(counters["slice"][rows])
     keys = [counters[name] for name in ("contrast", "set", "repetition")]
-    for (echo, kit, repetition), part in group_by(rows, *keys):
-        where = f" in echo {echo}, set {kit}, repetition {repetition}"
+    for (echo, set_index, repetition), part in group_by(rows, *keys):
+        where = f" in echo {echo}, set {set_index}, repetition {repetition}"
         _require_slices(np.unique(counters["slice"][part]), slices, where)
+    return notes
 
 
 def _require_slices(found: np.ndarray, wanted: np.ndarray, where: str) -> None:
     if len(missing := np.setdiff1d(wanted, found)):
+        hint = _OR_MULTIBAND if len(missing) >= len(found) else ""
         listed = ", ".join(map(str, missing[:8])) + (", ..." if len(missing) > 8 else "")
         raise IncompleteError(
             f"{STOPPED}: {len(missing)} of {len(wanted)} slices are missing{where} "
-            f"(numbers {listed}, counted from 0){_OR_MULTIBAND * (len(missing) >= len(found))}"
+            f"(numbers {listed}, counted from 0){hint}"
         )
 
 
-def check_repeats(heads: Heads, rows: Rows, notes: list[str]) -> None:
+def check_repeats(heads: Heads, rows: Rows) -> list[str]:
     """Averaging the readouts of one image is right only if the counters say that they repeat."""
     counters = heads["idx"][rows]
     cells = counters[LINE].astype(np.int64) << 32 | counters[PARTITION].astype(np.int64) << 16
     repeats = len(rows) - len(np.unique(cells | counters["average"]))
-    if repeats > _MOST_REPEATED * len(rows):
+    if repeats > _MAX_REPEATED * len(rows):
         raise RefusedError(
             f"the counters do not describe the scan: {repeats} of an image's {len(rows)} readouts "
             "repeat a line without counting an average, an echo or a slice"
         )
     if repeats:
-        notes.append("a few lines were measured again without a counter, and were averaged")
+        return ["a few lines were measured again without a counter, and were averaged"]
+    return []
 
 
-@dataclass(frozen=True)
-class Echoes:
-    """The power [rows, samples] of one image's readouts, summed over the coils."""
-
-    heads: NDArray[np.void]
-    power: NDArray[np.float64]
+def require_one_layout(heads: Heads, rows: Rows) -> None:
+    for name in ("number_of_samples", "center_sample", "discard_pre", "discard_post"):
+        one_value(heads[name][rows], name)
+    one_value(has(heads["flags"][rows], REVERSE), "direction")
 
 
-def measure_echoes(raw: RawScan, rows: Rows, encoding: Encoding) -> Echoes:
-    """Of a 3D slab, only a cross through the centre is read."""
+def one_value(values: np.ndarray, name: str) -> int:
+    if (values != values[0]).any():
+        raise RefusedError(f"readouts that belong together differ in their {name}")
+    return int(values[0])
+
+
+def _echoes(source: Source, rows: Rows) -> tuple[Heads, NDArray[np.float64]]:
+    """An image's readouts, with their power [rows, samples] summed over the coils.
+
+    Of a 3D slab, only a cross through the centre is read.
+    """
+    raw, encoding = source.raw, source.encoding
+    require_one_layout(raw.heads, rows)
     counters = raw.heads["idx"][rows]
     if np.ptp(counters[PARTITION]):
         near = np.zeros(len(rows), bool)
@@ -97,17 +118,21 @@ def measure_echoes(raw: RawScan, rows: Rows, encoding: Encoding) -> Echoes:
         power = np.concatenate([np.square(np.abs(b), dtype=np.float64).sum(1) for b in blocks])
     if not np.isfinite(power).all():
         raise RefusedError("the raw data holds NaN or infinity")
-    return Echoes(raw.heads[rows], power)
+    return raw.heads[rows], power
 
 
-def check_not_spokes(echoes: Echoes) -> None:
+def check_not_spokes(source: Source) -> None:
     """Cartesian echoes fade away from the centre line. Spokes and spirals all cross the centre."""
-    power = echoes.power[:, kept_samples(echoes.heads[0])]
+    images = [
+        rows for _, rows in group_by(source.rows, *(source.counters[n] for n in IMAGE_COUNTERS))
+    ]
+    heads, power = _echoes(source, images[len(images) // 2])
+    power = power[:, kept_samples(heads[0])]
     if not power.size:
         raise RefusedError("the readouts discard every one of their samples")
     peaks = power.max(1)
     sharp = peaks > 50 * np.median(power, axis=1)
-    lines = len(np.unique(echoes.heads["idx"][LINE]))
+    lines = len(np.unique(heads["idx"][LINE]))
     if lines >= 8 and sharp.mean() > 0.9 and np.percentile(peaks, 10) > 0.2 * peaks.max():
         raise RefusedError(
             "the scan is not Cartesian, whatever the header says: every line has an equally "
@@ -115,15 +140,16 @@ def check_not_spokes(echoes: Echoes) -> None:
         )
 
 
-def check_centre(echoes: Echoes, grid: Grid) -> None:
+def check_centre(source: Source, rows: Rows, grid: Grid) -> None:
     """The signal must peak near the stated centre, and nearer still if half of k-space is short."""
-    head, counters = echoes.heads[0], echoes.heads["idx"]
+    heads, power = _echoes(source, rows)
+    head, counters = heads[0], heads["idx"]
     kept, _ = grid.columns(head)
-    power = echoes.power[:, kept]
+    power = power[:, kept]
     samples = np.arange(kept.start, kept.stop)
     _check_peak("sample", samples, power.max(0), centre_sample(head), grid.oversampled // 4)
     for name, counter, axis in (("line", LINE, grid.y), ("partition", PARTITION, grid.z)):
-        tolerance = 0 if axis.is_lopsided else axis.size // 8
+        tolerance = 0 if axis.is_partial_fourier else axis.size // 8
         centre = axis.size // 2 - axis.offset
         _check_peak(name, counters[counter].astype(np.intp), power.max(1), centre, tolerance)
 
@@ -131,7 +157,7 @@ def check_centre(echoes: Echoes, grid: Grid) -> None:
 def _check_peak(
     name: str, positions: NDArray[np.intp], power: NDArray[np.float64], centre: int, tolerance: int
 ) -> None:
-    near = np.abs(positions - centre) <= max(tolerance, _LEAST_TOLERANCE)
+    near = np.abs(positions - centre) <= max(tolerance, _MIN_TOLERANCE)
     if near.any() and power.max() > _CLEARLY * power[near].max():
         raise RefusedError(
             f"the signal peaks at {name} {positions[power.argmax()]}, but the stated centre of "

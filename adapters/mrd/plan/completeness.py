@@ -6,15 +6,13 @@ The reconstruction fills any gap plausibly, so nothing after these rules would n
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from adapters.mrd.plan.grid import Grid
+from adapters.mrd.plan.source import Indices, Mask
 from adapters.scan import IncompleteError
 
-Mask = NDArray[np.bool_]
-Indices = NDArray[np.intp]
 STOPPED = "the scan is incomplete, as if stopped early"
-MOST_ACCELERATION = 32
+MAX_ACCELERATION = 32
 
 
 @dataclass(frozen=True)
@@ -37,16 +35,16 @@ def check_sampling(
 
     `y` and `z` are indices in the order of measurement, and `flagged` marks calibration lines.
     """
-    if len(y) * MOST_ACCELERATION < grid.y.size * grid.z.size:
+    if len(y) * MAX_ACCELERATION < grid.y.size * grid.z.size:
         raise IncompleteError(
             f"{STOPPED}: an image has {len(y)} of {grid.y.size * grid.z.size} lines, "
-            f"past the limit of {MOST_ACCELERATION}-fold acceleration"
+            f"past the limit of {MAX_ACCELERATION}-fold acceleration"
         )
     mask = np.zeros((grid.y.size, grid.z.size), bool)
     mask[y, z] = True
     region = _region(y, z, mask, grid, evidence)
     step = int(np.prod(evidence.acceleration or _undeclared(mask, flagged, grid)))
-    lattice = _lattice(mask, region, min(step, MOST_ACCELERATION))
+    lattice = _lattice(mask, region, min(step, MAX_ACCELERATION))
     strays = ~lattice[y, z] & ~flagged
     if _form_a_block(y[strays], z[strays], mask):
         wanted = region & lattice
@@ -126,9 +124,9 @@ def _check_irregular(y: Indices, z: Indices, share: float, grid: Grid, evidence:
         raise IncompleteError(
             f"{STOPPED}: an image has {share:.0%} of the lines that its acceleration implies"
         )
-    least = 0.1 if evidence.ended or evidence.acceleration else 0.5
+    reach = 0.1 if evidence.ended or evidence.acceleration else 0.5
     for indices, axis in ((y, grid.y), (z, grid.z)):
         centre = axis.size // 2
         below, above = centre - indices.min(), indices.max() - centre
-        if below < least * (centre - axis.low) or above < least * (axis.high - centre):
+        if below < reach * (centre - axis.low) or above < reach * (axis.high - centre):
             raise IncompleteError(f"{STOPPED}: an image's lines cover only part of k-space")

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from adapters.mrd.header import Header
-from adapters.mrd.plan import SeriesPlan, Volume
+from adapters.mrd.plan.source import SeriesPlan, Volume
 from adapters.mrd.readouts import Heads
 from adapters.scan import RefusedError
 from recon_core.types import Frame, Geometry, Vector
@@ -24,18 +23,17 @@ class Layout:
     frames: tuple[Frame, ...]
     order: NDArray[np.intp]
     has_orientation: bool
+    notes: tuple[str, ...]
 
 
-def lay_out(
-    heads: Heads, header: Header, plan: SeriesPlan, tick_ms: float, notes: list[str]
-) -> Layout:
+def lay_out(plan: SeriesPlan, tick_ms: float) -> Layout:
     """Orders by repetition, stack, position along the slice normal, and cardiac phase."""
-    grid = plan.grid
+    heads, header, grid, notes = plan.source.raw.heads, plan.source.header, plan.grid, []
     central = heads[[_central_row(volume, plan) for volume in plan.volumes]]
-    poses = [_pose(heads[volume.data.rows], grid.is_3d) for volume in plan.volumes]
-    known = [pose for pose in poses if pose is not None]
+    placements = [_placement(heads[volume.data.rows], grid.is_3d) for volume in plan.volumes]
+    known = [found for found in placements if found is not None]
     depth = grid.thickness or 1.0
-    if len(known) < len(poses):
+    if len(known) < len(placements):
         notes.append("the readouts have no usable direction vectors: the orientation is unknown")
         heights = central["idx"]["slice"] * depth * grid.z.pixels
         known = [np.vstack([[0, 0, height], np.eye(3)]) for height in heights]
@@ -67,8 +65,8 @@ def lay_out(
     if len({(*key[:3], key[4]) for key in keys}) < len(keys):
         notes.append("some slices share one position")
     order = np.lexsort(np.array(keys).T[::-1])
-    is_real = has_size and all(pose is not None for pose in poses)
-    return Layout(tuple(frames[index] for index in order), order, is_real)
+    is_real = has_size and all(found is not None for found in placements)
+    return Layout(tuple(frames[index] for index in order), order, is_real, tuple(notes))
 
 
 def _central_row(volume: Volume, plan: SeriesPlan) -> int:
@@ -77,22 +75,24 @@ def _central_row(volume: Volume, plan: SeriesPlan) -> int:
     return int(data.rows[np.hypot(data.y - grid.y.size // 2, data.z - grid.z.size // 2).argmin()])
 
 
-def _pose(heads: Heads, is_3d: bool) -> NDArray[np.float64] | None:
+def _placement(heads: Heads, is_3d: bool) -> NDArray[np.float64] | None:
     """The position and three unit directions, [4, 3]. None if they are absent or not square."""
     with np.errstate(invalid="ignore"):
-        poses = np.stack([heads[name] for name in ("position", *_DIRECTIONS)], 1).astype(np.float64)
-    if not (np.abs(poses) < 1e5).all():
+        placements = np.stack([heads[name] for name in ("position", *_DIRECTIONS)], 1).astype(
+            np.float64
+        )
+    if not (np.abs(placements) < 1e5).all():
         return None
-    poses = poses[poses[:, 1].any(1)]
-    if not len(poses):
+    placements = placements[placements[:, 1].any(1)]
+    if not len(placements):
         return None
-    spread = np.ptp(poses, axis=0).max(1)
-    if spread[0] > _DRIFT_MM or spread[1:].max() > _DRIFT_DIRECTION:
+    drift = np.ptp(placements, axis=0).max(1)
+    if drift[0] > _DRIFT_MM or drift[1:].max() > _DRIFT_DIRECTION:
         raise RefusedError(
             "the counters do not describe the scan: the readouts of one image differ in position "
             "or direction, as with uncounted slices or rotating blades"
         )
-    position, read, phase, across = poses[len(poses) // 2]
+    position, read, phase, across = placements[len(placements) // 2]
     axes = np.array([read, phase, across] if is_3d else [read, phase])
     if not np.allclose(axes @ axes.T, np.eye(len(axes)), atol=2 * _SKEW):
         return None

@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from adapters.mrd.header.encoding import Encoding, Limit, Space
-from adapters.mrd.limits import Limits
+from adapters.mrd.header.encoding import EncodingSpace
 from adapters.mrd.readouts import LINE, PARTITION, REVERSE, Heads
 from adapters.scan import RefusedError
 
 CONTRADICTION = "the counters contradict the header"
-MOST_INTERPOLATION = 8
+MAX_INTERPOLATION = 8
 # How far past the encoded matrix, as a share of it, lines and samples may lie.
 _OVERHANG = 0.125
 _SMALLEST_FOV_MM = 1.0
@@ -38,9 +37,13 @@ class Axis:
     padded: int = 1
     pixels: int = 1
     spacing: float | None = None
+    notes: tuple[str, ...] = ()
+
+    def noting(self, note: str) -> "Axis":
+        return replace(self, notes=(*self.notes, note))
 
     @property
-    def is_lopsided(self) -> bool:
+    def is_partial_fourier(self) -> bool:
         return max(self.low, self.size - 1 - self.high) > max(2, self.size // 32)
 
 
@@ -62,6 +65,10 @@ class Grid:
     @property
     def is_3d(self) -> bool:
         return self.z.size > 1
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.x.notes + self.y.notes + self.z.notes
 
     def columns(self, head: np.void) -> tuple[slice, NDArray[np.intp]]:
         """The samples of a readout that count, and their indices on the oversampled grid."""
@@ -86,101 +93,34 @@ def centre_sample(head: np.void) -> int:
     return int(head["center_sample"]) or (int(head["discard_pre"]) + kept_end) // 2
 
 
-def make_grid(
-    encoding: Encoding, heads: Heads, is_siemens: bool, limits: Limits, notes: list[str]
-) -> Grid:
+def make_grid(encoding: EncodingSpace, heads: Heads) -> Grid:
     """The grid of the readouts `heads`, which share their length and centre."""
-    for space in (encoding.encoded, encoding.recon):
-        sizes = " × ".join(map(str, space.matrix))
-        limits.check("matrix", max(space.matrix), f"a matrix of {sizes}")
-    if not all(encoding.encoded.matrix[:2]):
-        raise RefusedError("the header gives no encoded matrix size")
     counters = heads["idx"]
-    if encoding.limits.get(LINE, Limit(0, 1, 0)).maximum == 0 and counters[LINE].any():
-        encoding = _sized_from_data(encoding, heads, limits, notes)
-    centres = counters["user"][:, 5:7] if is_siemens else np.zeros((1, 2), int)
-    x, oversampled = _readout_axis(encoding, heads[0], notes)
-    y = _phase_axis(encoding, 1, counters[LINE], centres[:, 0], notes)
-    if _is_3d(encoding, heads, notes):
-        z = _phase_axis(encoding, 2, counters[PARTITION], centres[:, 1], notes)
-        grid = Grid(x, y, z, oversampled, z.spacing)
+    x, oversampled = _readout_axis(encoding, heads[0])
+    y = _phase_axis(encoding, 1, counters[LINE])
+    if encoding.is_3d:
+        z = _phase_axis(encoding, 2, counters[PARTITION])
+        thickness = z.spacing
     else:
-        flat = Axis(offset=-int(counters[PARTITION][0]))
-        grid = Grid(
-            x, y, flat, oversampled, encoding.recon.fov[2] or encoding.encoded.fov[2] or None
-        )
-    if grid.thickness and grid.thickness > 1e4:
+        z = Axis(offset=-int(counters[PARTITION][0]))
+        thickness = encoding.recon.fov[2] or encoding.encoded.fov[2] or None
+    if thickness and thickness > 1e4:
         raise RefusedError("the header's slice thickness is impossible")
-    if math.prod(max(a.padded, a.pixels) / a.size for a in (x, y, grid.z)) > MOST_INTERPOLATION**2:
-        raise RefusedError(f"the recon matrix is over {MOST_INTERPOLATION**2} times the data")
-    return grid
+    if math.prod(max(a.padded, a.pixels) / a.size for a in (x, y, z)) > MAX_INTERPOLATION**2:
+        raise RefusedError(f"the recon matrix is over {MAX_INTERPOLATION**2} times the data")
+    return Grid(x, y, z, oversampled, thickness)
 
 
-def _sized_from_data(
-    encoding: Encoding, heads: Heads, limits: Limits, notes: list[str]
-) -> Encoding:
-    """Line limits of 0 to 0 are a placeholder. The data may stand in if it leaves no doubt."""
-    lines, samples = int(heads["idx"][LINE].max()) + 1, int(heads["number_of_samples"][0])
-    (columns, rows, depth), (width, height, _) = encoding.encoded.matrix, encoding.encoded.fov
-    line_limits = encoding.limits | {LINE: Limit(0, lines - 1, lines // 2)}
-    if lines <= rows and samples <= columns:
-        notes.append("the header's line limits are a placeholder; the encoded matrix stood in")
-        return replace(encoding, limits=line_limits | {LINE: Limit(0, rows - 1, rows // 2)})
-    if not width or not math.isclose(width / samples, height / lines, rel_tol=0.01):
-        raise RefusedError(
-            f"{CONTRADICTION}: lines run from 0 to {lines - 1} with {samples} samples, but the "
-            f"header's matrix is {columns} × {rows} and its line limits are 0 to 0"
-        )
-    limits.check("matrix", max(samples, lines), f"a matrix of {samples} × {lines}")
-    notes.append(f"the header's matrix is a placeholder; the data gave {samples} × {lines}")
-    return replace(
-        encoding,
-        encoded=Space((samples, lines, depth), encoding.encoded.fov),
-        recon=Space((0, 0, encoding.recon.matrix[2]), encoding.recon.fov),
-        limits=line_limits,
-    )
-
-
-def _is_3d(encoding: Encoding, heads: Heads, notes: list[str]) -> bool:
-    partitions, depth = heads["idx"][PARTITION], encoding.encoded.matrix[2]
-    if np.ptp(partitions):
-        if depth < 2:
-            raise RefusedError(f"{CONTRADICTION}: a 2D matrix has readouts in several partitions")
-        return True
-    stated, slices = encoding.limits.get(PARTITION), encoding.limits.get("slice")
-    counts_slices = depth == 1 + max(
-        int(heads["idx"]["slice"].max()), slices.maximum if slices else 0
-    )
-    if depth > 2 and (stated.maximum > stated.minimum if stated else not counts_slices):
-        return True
-    if depth > 1:
-        notes.append(f"the encoded matrix is {depth} deep but has one partition; taken as 2D")
-    return False
-
-
-def _phase_axis(
-    encoding: Encoding,
-    dimension: int,
-    counters: NDArray[np.uint16],
-    scanner_centres: NDArray[np.uint16],
-    notes: list[str],
-) -> Axis:
+def _phase_axis(encoding: EncodingSpace, dimension: int, counters: NDArray[np.uint16]) -> Axis:
     name, counter = ("line", LINE) if dimension == 1 else ("partition", PARTITION)
     encoded = encoding.encoded.matrix[dimension]
-    limit = encoding.limits.get(counter)
-    if limit is None or limit.maximum == 0:
-        limit = Limit(0, encoded - 1, None)
+    limit, centre = encoding.phase_limit(counter), encoding.centre(counter)
     first, last = int(counters.min()), int(counters.max())
     if first < limit.minimum or last > limit.maximum:
         raise RefusedError(
             f"{CONTRADICTION}: {name}s run from {first} to {last}, "
             f"but its limits are {limit.minimum} to {limit.maximum}"
         )
-    centre = limit.center or encoded // 2
-    # The Siemens converter works its centre out from the protocol. The readouts know better.
-    if (own := int(scanner_centres[0])) and abs(own - centre) > 1 and not np.ptp(scanner_centres):
-        notes.append(f"the header's centre {name} is {centre}; the readouts' own, {own}, was used")
-        centre = own
     # Limits may overshoot the matrix. Only readouts that do so enlarge it.
     below = max(min(centre - limit.minimum, encoded // 2), centre - first)
     above = max(min(limit.maximum - centre, (encoded - 1) // 2), last - centre)
@@ -191,13 +131,15 @@ def _phase_axis(
             f"{CONTRADICTION}: {name}s {first} to {last} about a centre of {centre} "
             f"do not fit a matrix of {encoded}"
         )
-    if size > encoded + 2:
-        notes.append(f"{name}s reach past the matrix of {encoded}, which was widened to {size}")
     axis = Axis(size, size // 2 - centre, size // 2 - below, size // 2 + above)
-    return _with_pixels(axis, encoding, dimension, 1.0, notes)
+    if size > encoded + 2:
+        axis = axis.noting(
+            f"{name}s reach past the matrix of {encoded}, which was widened to {size}"
+        )
+    return _with_pixels(axis, encoding, dimension, 1.0)
 
 
-def _readout_axis(encoding: Encoding, head: np.void, notes: list[str]) -> tuple[Axis, int]:
+def _readout_axis(encoding: EncodingSpace, head: np.void) -> tuple[Axis, int]:
     encoded, samples = encoding.encoded.matrix[0], int(head["number_of_samples"])
     centre = centre_sample(head)
     below = centre - int(head["discard_pre"])
@@ -209,8 +151,6 @@ def _readout_axis(encoding: Encoding, head: np.void, notes: list[str]) -> tuple[
             f"{CONTRADICTION}: readouts of {samples} samples with their centre at {centre} "
             f"do not fit a matrix of {encoded}{hint}"
         )
-    if span > encoded + 2:
-        notes.append(f"samples beyond the matrix of {encoded} were left out")
     whole, shown = _fields_of_view(encoding, 0)
     oversampled = min(encoded, math.ceil(span / 4) * 4)
     # What is left must still span a whole number of pixels, or the image would be stretched.
@@ -222,10 +162,13 @@ def _readout_axis(encoding: Encoding, head: np.void, notes: list[str]) -> tuple[
         below, above = above + 1 - oversampled % 2, below - 1 + oversampled % 2
     low = max(0, size // 2 - math.floor(below * share))
     high = min(size - 1, size // 2 + math.floor(above * share))
-    return _with_pixels(Axis(size, 0, low, high), encoding, 0, share, notes), oversampled
+    axis = Axis(size, 0, low, high)
+    if span > encoded + 2:
+        axis = axis.noting(f"samples beyond the matrix of {encoded} were left out")
+    return _with_pixels(axis, encoding, 0, share), oversampled
 
 
-def _fields_of_view(encoding: Encoding, dimension: int) -> tuple[float, float]:
+def _fields_of_view(encoding: EncodingSpace, dimension: int) -> tuple[float, float]:
     """The encoded and the wanted one. If neither is given, pixels count as square units."""
     whole, shown = (
         fov if _SMALLEST_FOV_MM <= (fov := space.fov[dimension]) < 1e5 else 0
@@ -237,17 +180,15 @@ def _fields_of_view(encoding: Encoding, dimension: int) -> tuple[float, float]:
     return encoded, min(encoding.recon.matrix[dimension] or encoded, encoded)
 
 
-def _with_pixels(
-    axis: Axis, encoding: Encoding, dimension: int, share: float, notes: list[str]
-) -> Axis:
+def _with_pixels(axis: Axis, encoding: EncodingSpace, dimension: int, share: float) -> Axis:
     """`share` is the part of the encoded field of view that the axis still spans."""
     whole, shown = _fields_of_view(encoding, dimension)
     pixels = encoding.recon.matrix[dimension]
     if pixels < 2:
         pixels = max(1, round(encoding.encoded.matrix[dimension] * shown / whole))
-        notes.append("the header gives no recon matrix; the encoded resolution was kept")
+        axis = axis.noting("the header gives no recon matrix; the encoded resolution was kept")
     padded = max(1, round(whole * share * pixels / shown))
-    if max(padded, pixels) > MOST_INTERPOLATION * axis.size:
+    if max(padded, pixels) > MAX_INTERPOLATION * axis.size:
         raise RefusedError(
             f"{CONTRADICTION}: {axis.size} points of k-space cannot give {pixels} pixels "
             "over its field of view"

@@ -1,0 +1,88 @@
+"""Repairing a header where the readouts leave no doubt about what it should have said."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from adapters.mrd.header.encoding import Limit, Space
+from adapters.mrd.plan.grid import CONTRADICTION
+from adapters.mrd.plan.source import Source
+from adapters.mrd.readouts import LINE, PARTITION
+from adapters.scan import RefusedError
+
+
+def repair_header(source: Source) -> Source:
+    for space in (source.encoding.encoded, source.encoding.recon):
+        sizes = " × ".join(map(str, space.matrix))
+        source.limits.check("matrix", max(space.matrix), f"a matrix of {sizes}")
+    if not all(source.encoding.encoded.matrix[:2]):
+        raise RefusedError("the header gives no encoded matrix size")
+    for repair in (_placeholder_limits, _depth, _centres):
+        source = repair(source)
+    return source
+
+
+def _placeholder_limits(source: Source) -> Source:
+    """Line limits of 0 to 0 are a placeholder. The data may stand in if it leaves no doubt."""
+    encoding, limit = source.encoding, source.encoding.limits.get(LINE)
+    lines = int(source.counters[LINE][source.rows].max()) + 1
+    if limit is None or limit.maximum or lines == 1:
+        return source
+    samples = int(source.raw.heads["number_of_samples"][source.rows[0]])
+    (columns, rows, depth), (width, height, _) = encoding.encoded.matrix, encoding.encoded.fov
+    if lines <= rows and samples <= columns:
+        return source.noting(
+            "the header's line limits are a placeholder; the encoded matrix stood in",
+            encoding=encoding.with_limit(LINE, Limit(0, rows - 1, rows // 2)),
+        )
+    if not width or not math.isclose(width / samples, height / lines, rel_tol=0.01):
+        raise RefusedError(
+            f"{CONTRADICTION}: lines run from 0 to {lines - 1} with {samples} samples, but the "
+            f"header's matrix is {columns} × {rows} and its line limits are 0 to 0"
+        )
+    source.limits.check("matrix", max(samples, lines), f"a matrix of {samples} × {lines}")
+    encoding = replace(
+        encoding.with_limit(LINE, Limit(0, lines - 1, lines // 2)),
+        encoded=Space((samples, lines, depth), encoding.encoded.fov),
+        recon=Space((0, 0, encoding.recon.matrix[2]), encoding.recon.fov),
+    )
+    note = f"the header's matrix is a placeholder; the data gave {samples} × {lines}"
+    return source.noting(note, encoding=encoding)
+
+
+def _depth(source: Source) -> Source:
+    """Afterwards, an encoded depth above 1 means a slab."""
+    encoding, counters = source.encoding, source.counters[source.rows]
+    columns, rows, depth = encoding.encoded.matrix
+    if np.ptp(counters[PARTITION]):
+        if depth < 2:
+            raise RefusedError(f"{CONTRADICTION}: a 2D matrix has readouts in several partitions")
+        return source
+    partitions, slices = encoding.limits.get(PARTITION), encoding.limits.get("slice")
+    if partitions:
+        plans_a_slab = partitions.maximum > partitions.minimum
+    else:
+        plans_a_slab = depth != 1 + max(
+            int(counters["slice"].max()), slices.maximum if slices else 0
+        )
+    if depth <= 1 or (depth > 2 and plans_a_slab):
+        return source
+    flat = Space((columns, rows, 1), encoding.encoded.fov)
+    note = f"the encoded matrix is {depth} deep but has one partition; taken as 2D"
+    return source.noting(note, encoding=replace(encoding, encoded=flat))
+
+
+def _centres(source: Source) -> Source:
+    if not source.header.vendor.centres_in_readouts:
+        return source
+    axes = [("line", LINE), ("partition", PARTITION)][: 1 + source.encoding.is_3d]
+    for index, (name, counter) in enumerate(axes):
+        own = source.counters["user"][source.rows, 5 + index]
+        limit, stated = source.encoding.phase_limit(counter), source.encoding.centre(counter)
+        if own[0] and not np.ptp(own) and abs(int(own[0]) - stated) > 1:
+            source = source.noting(
+                f"the header's centre {name} is {stated}; the readouts' own, {own[0]}, was used",
+                encoding=source.encoding.with_limit(counter, replace(limit, center=int(own[0]))),
+            )
+    return source

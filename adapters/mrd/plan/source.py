@@ -1,0 +1,87 @@
+"""What a planner takes, and what it gives."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from adapters.mrd.header import Header
+from adapters.mrd.header.encoding import EncodingSpace
+from adapters.mrd.io.raw import Readouts
+from adapters.mrd.limits import Limits
+from adapters.mrd.plan.grid import Grid
+from adapters.mrd.readouts import LINE, PARTITION, Heads, Rows
+
+Mask = NDArray[np.bool_]
+Indices = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Source:
+    """The readouts of one encoding space. A repair or a correction makes a new one from it.
+
+    Attributes:
+        rows: The image readouts, with any embedded calibration lines.
+        reference: The readouts of a separate calibration scan.
+        notes: The rules that were applied so far.
+    """
+
+    raw: Readouts
+    header: Header
+    encoding: EncodingSpace
+    rows: Rows
+    reference: Rows
+    limits: Limits
+    notes: tuple[str, ...] = ()
+
+    @property
+    def counters(self) -> NDArray[Any]:
+        """Of all of the scan's readouts."""
+        return self.raw.heads["idx"]
+
+    @property
+    def coils(self) -> int:
+        return int(self.raw.heads["active_channels"][self.rows[0]])
+
+    def noting(self, *notes: str, **changes: Any) -> Self:
+        return replace(self, notes=self.notes + notes, **changes)
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """Readouts, and the line and partition of each on a grid."""
+
+    rows: Rows
+    y: Indices
+    z: Indices
+
+
+def place(heads: Heads, rows: Rows, y_offset: int, z_offset: int) -> Placed:
+    y, z = (heads["idx"][name][rows].astype(np.intp) for name in (LINE, PARTITION))
+    return Placed(rows, y + y_offset, z + z_offset)
+
+
+@dataclass(frozen=True)
+class Volume:
+    """One 2D slice or 3D slab at one moment. `mask` is [lines, partitions]."""
+
+    data: Placed
+    mask: Mask
+    reference: Placed | None = None
+
+
+@dataclass(frozen=True)
+class SeriesPlan:
+    """Which readouts make which image of one series.
+
+    Attributes:
+        calibration: Where the coil maps come from: "embedded", "separate" or "interleaved".
+    """
+
+    source: Source
+    label: str
+    grid: Grid
+    calibration: str
+    volumes: tuple[Volume, ...]
+    notes: tuple[str, ...]
