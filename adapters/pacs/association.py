@@ -3,7 +3,6 @@
 import logging
 import socket
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any, Self
 
 import pynetdicom
@@ -13,7 +12,15 @@ from pynetdicom.dimse import DIMSEServiceProvider
 from pynetdicom.transport import T_CONNECT, AddressInformation, AssociationSocket
 
 from adapters.dicom.uids import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION
-from adapters.pacs.peer import MALFORMED, Peer, PeerError, RejectedError, UnreachableError, connect
+from adapters.pacs.peer import (
+    MALFORMED,
+    Peer,
+    PeerError,
+    RejectedError,
+    UnreachableError,
+    connect,
+    cut_off,
+)
 
 MAX_PDU_BYTES = 2**17
 MAX_REPLY_BYTES = 32 * 2**20
@@ -84,8 +91,7 @@ class Association(pynetdicom.Association):
         if self.dul.is_alive():
             self.dul.join(_ABORT_S)
         self.dul.kill_dul()
-        with suppress(OSError):  # An SSLSocket's own shutdown would go on without encryption.
-            socket.socket.shutdown(self._connection, socket.SHUT_RDWR)
+        cut_off(self._connection)
         if self.dul.is_alive():
             self.dul.join()
         self._connection.close()

@@ -3,6 +3,7 @@
 import socket
 import ssl
 import struct
+from contextlib import suppress
 from dataclasses import dataclass
 
 from adapters.tls import CertificateFileError, Certificates
@@ -64,3 +65,9 @@ def connect(host: str, port: int, timeout_s: float, tls: Certificates | None) ->
             f"the TLS handshake with {host}:{port} failed: "
             "check that the port speaks TLS and that the server trusts tls.certificate"
         ) from error
+
+
+def cut_off(connection: socket.socket) -> None:
+    """End any read or write that another thread is waiting in."""
+    with suppress(OSError):  # An SSLSocket's own shutdown would let it go on without encryption.
+        socket.socket.shutdown(connection, socket.SHUT_RDWR)

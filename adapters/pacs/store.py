@@ -28,18 +28,25 @@ class Verdict(Enum):
 
 @dataclass(frozen=True)
 class Answer:
-    """The status of one image. `comment` is the peer's own text and may name the patient."""
+    """The status of one image.
+
+    Attributes:
+        comment: The peer's own text, which may name the patient.
+        has_failed: The peer says that it did not store the image, whatever the status means.
+    """
 
     uid: str
     status: int
     comment: str = ""
+    has_failed: bool = False
 
     @property
     def verdict(self) -> Verdict:
-        if self.status == 0:
-            return Verdict.STORED
-        if self.status >> 12 == 0xB or self.status in (0x0001, 0x0107, 0x0116):
-            return Verdict.WARNING
+        if not self.has_failed:
+            if self.status == 0:
+                return Verdict.STORED
+            if self.status >> 12 == 0xB or self.status in (0x0001, 0x0107, 0x0116):
+                return Verdict.WARNING
         if self.status >> 8 == 0xA7:
             return Verdict.NO_ROOM
         if self.status >> 8 == 0xA9 or self.status >> 12 == 0xC or self.status in (0x0122, 0x0124):

@@ -1,5 +1,6 @@
 import base64
 import json
+import re
 import ssl
 import threading
 from contextlib import contextmanager
@@ -97,3 +98,46 @@ def test_200_without_a_list_of_images_is_no_success(body):
 def test_an_http_failure_is_held_or_waited_out(status, kind):
     with web_server(status) as peer, pytest.raises(kind, match=str(status)):
         list(stow(peer, FILES))
+
+
+@pytest.mark.parametrize("reason", [0xB00F, 0xB000, 0x0001, 0])
+def test_an_image_listed_as_failed_is_never_stored(reason):
+    reply = dataset_of({"FailedSOPSequence": references(dict(FILES), FailureReason=reason)})
+    with web_server(202, reply.to_json().encode()) as peer:
+        assert [answer.verdict for answer in stow(peer, FILES)] == [Verdict.FAILED] * 4
+
+
+LARGE_FILES = [(f"1.2.{n}", f"<1.2.{n}>".encode() + bytes(2**21)) for n in range(6)]
+
+
+@contextmanager
+def impatient_server(status, largest):
+    """Answers a body past `largest` bytes unread: with `status`, or by hanging up."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            if (size := int(self.headers["Content-Length"])) > largest:
+                return status and self.send_error(status)
+            uids = re.findall("<(.+?)>", self.rfile.read(size).decode())
+            self.send_response(200)
+            self.end_headers()
+            reply = dataset_of({"ReferencedSOPSequence": references(uids)})
+            return self.wfile.write(reply.to_json().encode())
+
+    with HTTPServer((HOST, 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield WebPeer(f"http://{HOST}:{server.server_port}")
+        server.shutdown()
+
+
+@pytest.mark.parametrize(("status", "words"), [(401, "credentials"), (413, "one image")])
+def test_an_answer_before_the_body_is_read_holds_with_its_cause(status, words):
+    with impatient_server(status, 0) as peer, pytest.raises(RejectedError, match=words):
+        list(stow(peer, LARGE_FILES))
+
+
+@pytest.mark.parametrize("status", [413, None])
+def test_batches_shrink_to_what_the_server_takes(status):
+    with impatient_server(status, 3 * 2**20) as peer:
+        stored = [answer.uid for answer in stow(peer, LARGE_FILES) if answer.is_stored]
+    assert stored == list(dict(LARGE_FILES))
