@@ -2,7 +2,15 @@
 
 from typing import TYPE_CHECKING, Any
 
-from recon_core.types import Adaptation, InputError, Measurements, Options, Provenance, Result
+from recon_core.types import (
+    Adaptation,
+    InputError,
+    Measurements,
+    Options,
+    Provenance,
+    Result,
+    SetupError,
+)
 
 if TYPE_CHECKING:
     from recon_core.reconstruction import adapt, reconstruct, reconstruct_each, solve, warm_up
@@ -14,6 +22,7 @@ __all__ = [
     "Options",
     "Provenance",
     "Result",
+    "SetupError",
     "adapt",
     "reconstruct",
     "reconstruct_each",

@@ -26,6 +26,7 @@ from recon_core.types import (
     Options,
     Provenance,
     Result,
+    SetupError,
 )
 
 BATCHES_IN_FLIGHT = 64  # on a caller's executor, whose size is unknown
@@ -141,7 +142,7 @@ def _solve_batch(orders: list[_Order], slices: Measurements, indices: range) -> 
     batch, images = Batch(slices, indices, methods[0].device), []
     for method, order in zip(methods, orders, strict=True):
         if (found := method.provenance.model_sha256) != order.model_sha256:
-            raise InputError(
+            raise SetupError(
                 f"a worker has other weights: SHA-256 {found}, not {order.model_sha256}"
             )
         images.append(_solve_within_memory(method, order.adaptation, batch))

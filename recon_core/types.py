@@ -31,6 +31,10 @@ class InputError(ValueError):
     """Data, options or a model file that the core cannot use. The message names the cause."""
 
 
+class SetupError(InputError):
+    """The model file, the device or the installation is at fault, and the data is not."""
+
+
 @dataclass(frozen=True)
 class Geometry:
     """Where one image lies, in patient LPS millimetres.

@@ -11,7 +11,7 @@ from recon_core.prior import winograd
 from recon_core.prior.files import PACKAGED, Model, load_model
 from recon_core.runtime.batch import Batch
 from recon_core.runtime.device import choose_device, network_dtype
-from recon_core.types import Adaptation, InputError, Measurements, Options, Provenance
+from recon_core.types import Adaptation, Measurements, Options, Provenance, SetupError
 
 
 class Reconstructor(ABC):
@@ -28,7 +28,7 @@ class Reconstructor(ABC):
             path = options.model or PACKAGED / f"{self.model_kinds[0]}.safetensors"
             self.model = load_model(path, self.device)
             if self.model.kind not in self.model_kinds:
-                raise InputError(
+                raise SetupError(
                     f"{path} is a model of kind '{self.model.kind}', and the method "
                     f"'{options.method}' needs '{' or '.join(self.model_kinds)}'"
                 )

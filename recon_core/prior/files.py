@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from recon_core.types import InputError
+from recon_core.types import SetupError
 
 FORMAT = "1"
 PACKAGED = Path(__file__).parent.parent / "weights"
@@ -60,7 +60,7 @@ def load_model(path: Path, device: torch.device) -> Model:
     try:
         return _load(path.resolve(), path.stat().st_mtime_ns, device)
     except (OSError, safetensors.SafetensorError) as error:
-        raise InputError(f"cannot read the model {path}: {error}") from error
+        raise SetupError(f"cannot read the model {path}: {error}") from error
 
 
 @lru_cache(maxsize=4)
@@ -76,11 +76,11 @@ def _load(path: Path, _modified: int, device: torch.device) -> Model:
             module = resolve_name(KINDS[description["kind"]])(**description["architecture"])
             module.load_state_dict(safetensors.torch.load_file(path))
             module.to(device).eval().requires_grad_(False)
-    except InputError:
+    except SetupError:
         raise
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         cause = " ".join(repr(error).split())[:200]
-        raise InputError(f"{path} is not a BiasRecon model: {cause}") from error
+        raise SetupError(f"{path} is not a BiasRecon model: {cause}") from error
     return Model(module, description["kind"], path.stem, file_sha256(path), training)
 
 

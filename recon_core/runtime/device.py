@@ -5,7 +5,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from recon_core.types import InputError
+from recon_core.types import SetupError
 
 
 def choose_device(name: str | None = None) -> torch.device:
@@ -14,7 +14,7 @@ def choose_device(name: str | None = None) -> torch.device:
         name = "cuda" if torch.cuda.is_available() else "cpu"
     available = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
     if name.replace("cuda", "cuda:0") not in available and name not in available:
-        raise InputError(f"there is no device '{name}'; this machine has {', '.join(available)}")
+        raise SetupError(f"there is no device '{name}'; this machine has {', '.join(available)}")
     return torch.device(name)
 
 
