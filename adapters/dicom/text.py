@@ -1,7 +1,7 @@
 """What DICOM's text and number strings can carry.
 
-Identifiers go in whole or are refused. Descriptive text is cleaned and cut to fit. Lengths count
-UTF-8 bytes, as the strictest readers do.
+Identifiers go in whole or are refused, and their limits count characters (PS3.5, 6.2). Descriptive
+text is cleaned and cut to that many UTF-8 bytes, which is what the strictest readers count.
 """
 
 import math
@@ -70,6 +70,6 @@ def check_identity(identity: Identity) -> None:
 def _problem(text: str, limit: int) -> str | None:
     if _FORBIDDEN.search(text):
         return "holds a backslash or a control character"
-    if len(text.encode()) > limit:
-        return f"is longer than {limit} bytes"
+    if len(text) > limit:
+        return f"is longer than {limit} characters"
     return None

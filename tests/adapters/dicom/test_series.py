@@ -165,7 +165,7 @@ def test_names_in_any_script_survive(tmp_path, name):
         ("patient_id", "1" * 65),
         ("patient_id", "12\\34"),
         ("patient_id", "12\n34"),
-        ("patient_name", "ü" * 40),
+        ("patient_name", "ü" * 65),
         ("patient_name", "a^b^c^d^e^f"),
         ("accession", "1" * 17),
         ("study_id", "1" * 17),
@@ -216,3 +216,11 @@ def test_fitted_text_is_one_value_within_its_limit(value):
     fitted = text.fit(value, 16)
     assert len(fitted.encode()) <= 16
     assert not set(fitted) & set("\\\0\n\r\x1b")
+
+
+def test_an_identifiers_limit_counts_characters(tmp_path):
+    name, accession = "Константинопольский^Александр^Петрович", "Я" * 16
+    identity = replace(PATIENT, patient_name=name, accession=accession)
+    write_series(make_images(), identity, tmp_path, source="scan")
+    image = pydicom.dcmread(tmp_path / "0001.dcm")
+    assert (image.PatientName, image.AccessionNumber) == (name, accession)
