@@ -106,6 +106,7 @@ class Rule(Section):
     protocol: str = "*"
     method: Method | None = None
     destinations: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    urgent: bool = False
 
 
 def rule_for(rules: Sequence[Rule], scanner: str, protocol: str) -> Rule:

@@ -16,14 +16,18 @@ from recon_core.types import Options, Provenance
 if TYPE_CHECKING:
     from distributed import Client
 
-_CONNECT_SECONDS = 5
-_LOOK_SECONDS = 1
+_CONNECT_S = 5
+_LOOK_S = 1
 
 log = logging.getLogger(__name__)
 
 
 class ClusterAwayError(NodeError):
     """The cluster cannot take work just now, through no fault of the scan."""
+
+
+class WorkersLostError(ClusterAwayError):
+    """The workers went away in mid-scan, perhaps because this scan is too large for them."""
 
 
 @contextmanager
@@ -38,8 +42,12 @@ def executor_for(cluster: Cluster | None, options: Options) -> Iterator[Executor
         try:
             yield executor
         except Exception as error:
-            if isinstance(error, CancelledError) or not executor.is_reachable():
-                raise ClusterAwayError(f"{name} or its workers went away") from None
+            from distributed import KilledWorker
+
+            if isinstance(error, CancelledError | KilledWorker) or not executor.is_reachable():
+                raise WorkersLostError(
+                    f"{name} or its workers went away in mid-scan; check their --memory-limit"
+                ) from None
             raise
         finally:
             executor.finished.set()
@@ -59,9 +67,7 @@ def _connect(cluster: Cluster, name: str) -> "Client":
             tls_client_key=str(cluster.key),
         )
     try:
-        return Client(
-            cluster.address, security=security, timeout=_CONNECT_SECONDS, set_as_default=False
-        )
+        return Client(cluster.address, security=security, timeout=_CONNECT_S, set_as_default=False)
     except OSError as error:
         cause = type(error.__cause__ or error).__name__
         raise ClusterAwayError(f"{name} cannot be reached: {cause}") from None
@@ -110,7 +116,7 @@ class _WatchedExecutor(Executor):
         return False
 
     def _watch(self) -> None:
-        while not self.finished.wait(_LOOK_SECONDS):
+        while not self.finished.wait(_LOOK_S):
             if not self.is_reachable():
                 with self._turn:
                     for future in self._futures:

@@ -1,4 +1,4 @@
-"""The stage that feeds queued scans to the worker, one at a time and oldest first."""
+"""The stage that feeds queued scans to the worker, one at a time."""
 
 import logging
 import shutil
@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import Path
 from typing import cast
 
 from sqlalchemy import select
@@ -23,11 +24,22 @@ from node.registrar import describe
 from node.settings.file import Settings
 from node.stage import Stage, describe_for_log
 from node.worker import queue
+from node.worker.faults import storage_fault
 from node.worker.handle import Worker
-from node.worker.messages import Described, Died, Done, Ended, Job, Outcome, Postponed
+from node.worker.messages import (
+    Described,
+    Died,
+    Done,
+    Ended,
+    Glance,
+    Job,
+    Outcome,
+    Postponed,
+    Priority,
+    Progress,
+)
+from node.worker.schedule import Schedule
 from recon_core.types import Method
-
-_LONGEST_PAUSE = 60
 
 log = logging.getLogger(__name__)
 
@@ -43,10 +55,7 @@ class _Attempt:
 
 class Dispatcher(Stage):
     """Args:
-        wake_courier: Called when a scan has an identity to look up, or images to send.
-
-    Attributes:
-        postponed: Why no scan can be reconstructed just now, if so.
+    wake_courier: Called when a scan has an identity to look up, or images to send.
     """
 
     def __init__(
@@ -57,14 +66,17 @@ class Dispatcher(Stage):
         wake_courier: Callable[[], None],
     ) -> None:
         super().__init__("reconstruction", self._next)
-        self.postponed: str | None = None
         self._settings = settings
         self._database = database
         self._worker = worker
         self._wake_courier = wake_courier
         self._attempt: _Attempt | None = None
-        self._pause = 1.0
-        self._too_large: set[str] = set()
+        self._schedule = Schedule()
+
+    @property
+    def postponed(self) -> str | None:
+        """Why a scan, or every scan, cannot be reconstructed just now."""
+        return self._schedule.problem
 
     def run(self) -> None:
         try:
@@ -82,26 +94,19 @@ class Dispatcher(Stage):
         shutil.rmtree(attempt.job.folder, ignore_errors=True)
         self._wake_courier()
         if isinstance(attempt.outcome, Postponed):
-            if attempt.outcome.others_may_pass:
-                self._too_large.add(attempt.job.scan_id)
-            self._postpone(attempt.outcome)
+            self._schedule.postpone(attempt.outcome, attempt.job.scan_id)
         else:
-            self._too_large.discard(attempt.job.scan_id)
-            self.postponed, self._pause = None, 1.0
+            self._schedule.finish(attempt.job.scan_id)
         return True
 
     def _reconstruct(self) -> _Attempt | None:
-        answer = self._worker.warm_up(lambda: not self.stopping.is_set())
-        if isinstance(answer, Postponed):
-            self._postpone(answer)
-            return None
-        if answer is None or not (scan := self._claim()):
-            self.postponed = None
+        if self._schedule.is_paused or not self._warm_up() or not (scan := self._claim()):
             return None
         attempt = _Attempt(
             Job(
                 scan.id,
-                Spool(self._settings.data_dir)[scan.id].raw,
+                self._raw(scan.id),
+                scan.raw_sha256,
                 self._settings.scratch_dir / uuid.uuid4().hex,
                 cast(Method | None, scan.requested_method),
             )
@@ -114,12 +119,37 @@ class Dispatcher(Stage):
             attempt.outcome = None
         return attempt
 
+    def _warm_up(self) -> bool:
+        answer = self._worker.warm_up(self._is_running)
+        if isinstance(answer, Postponed):
+            self._schedule.postpone(answer)
+        return isinstance(answer, Progress)
+
     def _claim(self) -> Scan | None:
-        with self._database.read() as session:
-            if session.scalar(queue.WAITING) is None:
+        while True:
+            with self._database.read() as session:
+                waiting = queue.waiting(session)
+            if len(waiting) > 1 and any(rule.urgent for rule in self._settings.rules):
+                for scan_id in self._schedule.without_priority(waiting):
+                    self._schedule.priorities[scan_id] = self._priority(scan_id)
+                    if not self._warm_up():  # A faulty file may have killed the worker.
+                        return None
+            if not (chosen := self._schedule.choose(waiting)):
                 return None
-        with self._database.write() as session:
-            return queue.claim(session, self._too_large)
+            with self._database.write() as session:
+                if scan := queue.claim(session, chosen):
+                    return scan
+
+    def _priority(self, scan_id: str) -> Priority:
+        """The worker reads the header, as the node's own process opens no HDF5 file."""
+        answer = self._worker.run(Glance(self._raw(scan_id)), self._is_running, lambda _: None)
+        return answer if isinstance(answer, Priority) else Priority()
+
+    def _raw(self, scan_id: str) -> Path:
+        return Spool(self._settings.data_dir)[scan_id].raw
+
+    def _is_running(self) -> bool:
+        return not self.stopping.is_set()
 
     def _is_wanted(self, attempt: _Attempt) -> bool:
         """False once the node is stopping or an operator has cancelled the scan."""
@@ -143,8 +173,11 @@ class Dispatcher(Stage):
     def _settle(self, attempt: _Attempt) -> None:
         try:
             self._record(attempt)
-        except (DatabaseError, OSError):
+        except DatabaseError:
             raise
+        except OSError as error:  # Perhaps only this scan's folder is at fault.
+            self._record(_Attempt(attempt.job, outcome=storage_fault(error)))
+            attempt.outcome = storage_fault(error)
         except Exception as error:  # Whatever is wrong with this scan must not stop the queue.
             reason = f"its result could not be recorded: {describe_for_log(error)}"
             log.error("scan %s: %s", attempt.job.scan_id, reason)
@@ -169,10 +202,3 @@ class Dispatcher(Stage):
                     move(session, scan, State.QUEUED, reason)
                 case None:
                     move(session, scan, State.QUEUED, "the node was stopped")
-
-    def _postpone(self, why: Postponed) -> None:
-        if why.reason != self.postponed:
-            log.error("scans stay queued: %s", why.reason)
-        self.postponed = why.reason
-        self.stopping.wait(self._pause)
-        self._pause = min(2 * self._pause, _LONGEST_PAUSE)

@@ -11,11 +11,11 @@ from multiprocessing.connection import Connection
 
 from node.records.states import State
 from node.settings.file import Settings
-from node.worker.messages import Described, Died, Ended, Job, Outcome, Postponed, Progress
+from node.worker.messages import Described, Died, Ended, Glance, Job, Outcome, Postponed, Progress
 
 WORKER_COMMAND = (sys.executable, "-P", "-m", "node.worker.process")
-_START_SECONDS = 600
-_LOOK_SECONDS = 0.25
+_START_S = 600
+_LOOK_S = 0.25
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class Worker:
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
             )
-        answer = self._ask(self._settings, _START_SECONDS, wanted)
+        answer = self._ask(self._settings, _START_S, wanted)
         if isinstance(answer, Died | Postponed):
             self.kill()
             return Postponed(f"the worker cannot start: {answer.reason}")
@@ -55,7 +55,10 @@ class Worker:
         return Progress()
 
     def run(
-        self, job: Job, wanted: Callable[[], bool], on_described: Callable[[Described], None]
+        self,
+        job: Job | Glance,
+        wanted: Callable[[], bool],
+        on_described: Callable[[Described], None],
     ) -> Outcome | None:
         patience = self._settings.reconstruction.stall_s
         answer = self._ask(job, patience, wanted)
@@ -65,6 +68,8 @@ class Worker:
             answer = self._ask(None, patience, wanted)
         if isinstance(answer, Ended) and answer.state == State.FAILED:
             self.kill()  # An error may leave a GPU unusable for the process that met it.
+        if isinstance(answer, Postponed) and answer.needs_new_worker:
+            self.kill()
         return answer
 
     def kill(self) -> None:
@@ -74,14 +79,14 @@ class Worker:
             self._process = None
 
     def _ask(
-        self, question: Settings | Job | None, patience: float, wanted: Callable[[], bool]
+        self, question: Settings | Job | Glance | None, patience: float, wanted: Callable[[], bool]
     ) -> Outcome | Progress | Described | None:
         deadline = time.monotonic() + patience
         try:
             if question:
                 self._pipe.send(question)
             while wanted():
-                if self._pipe.poll(_LOOK_SECONDS):
+                if self._pipe.poll(_LOOK_S):
                     return self._pipe.recv()
                 if time.monotonic() > deadline:
                     self.kill()

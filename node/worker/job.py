@@ -1,6 +1,5 @@
 """One job, within the worker process: raw data in, patient-free images on the disk."""
 
-import errno
 import hashlib
 import logging
 from collections.abc import Callable
@@ -10,7 +9,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from adapters.durable import file_sha256
-from adapters.scan import IncompleteError, RefusedError, Scan
+from adapters.mrd.header import parse_header
+from adapters.mrd.io.files import read_file_header
+from adapters.scan import RefusedError, Scan
 from node.pipeline import Reconstructed, describe_file, open_scan, reconstruct_scan
 from node.records.masks import pack_mask
 from node.records.states import State
@@ -18,38 +19,54 @@ from node.settings.delivery import rule_for
 from node.settings.file import Settings
 from node.settings.scanners import entry_for, scanner_name
 from node.stage import describe_for_log
-from node.worker.cluster import ClusterAwayError, executor_for
+from node.worker.cluster import executor_for
+from node.worker.faults import outcome_of
 from node.worker.messages import (
     Described,
     Done,
     Ended,
+    Glance,
     Job,
     Outcome,
-    Postponed,
+    Priority,
     Progress,
     SeriesRecord,
 )
 
 Tell = Callable[[Described | Progress], None]
+_CHANGED = (
+    "its raw data has changed in the spool: restore the file and run `biasrecon scan retry`, "
+    "or send the scan again"
+)
 
 log = logging.getLogger(__name__)
 
 
-def run_job(job: Job, settings: Settings, tell: Tell) -> Outcome:
+def run_job(job: Job | Glance, settings: Settings, tell: Tell) -> Outcome:
+    if isinstance(job, Glance):
+        return _priority(job.raw, settings)
     try:
+        if file_sha256(job.raw) != job.raw_sha256:
+            return Ended(State.FAILED, _CHANGED)
         return _reconstruct(job, _open(job, settings, tell), settings, tell)
-    except IncompleteError as error:
-        return Ended(State.INCOMPLETE, str(error))
-    except RefusedError as error:
-        return Ended(State.REJECTED, str(error))
-    except ClusterAwayError as error:
-        return Postponed(str(error))
     except Exception as error:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            return Postponed("the disk is full", others_may_pass=True)
-        log.error("scan %s: %s", job.scan_id, describe_for_log(error))
-        message = str(error).partition("\n")[0]
-        return Ended(State.FAILED, f"the reconstruction raised {type(error).__name__}: {message}")
+        outcome = outcome_of(error, settings.reconstruction.options())
+        if isinstance(outcome, Ended) and outcome.state == State.FAILED:
+            log.error("scan %s: %s", job.scan_id, describe_for_log(error))
+        return outcome
+
+
+def _priority(raw: Path, settings: Settings) -> Priority:
+    try:
+        header = parse_header(read_file_header(raw, settings.limits))
+    except Exception:  # Its reconstruction will tell what is wrong.
+        return Priority()
+    name = scanner_name(settings.scanners, header.scanner)
+    return Priority(
+        rule_for(settings.rules, name, header.protocol.name).urgent,
+        header.protocol.measurement_id,
+        tuple(filter(None, header.dependencies.values())),
+    )
 
 
 def open_raw(raw: Path, settings: Settings) -> Scan:

@@ -15,8 +15,25 @@ class Job:
 
     scan_id: str
     raw: Path
+    raw_sha256: str | None
     folder: Path
     method: Method | None
+
+
+@dataclass(frozen=True)
+class Glance:
+    """Read only the header of `raw`, and answer with its `Priority`."""
+
+    raw: Path
+
+
+@dataclass(frozen=True)
+class Priority:
+    """Whether a rule makes a scan urgent, and the measurement ids of it and of those it needs."""
+
+    is_urgent: bool = False
+    measurement_id: str = ""
+    dependencies: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -74,10 +91,16 @@ class Ended:
 
 @dataclass(frozen=True)
 class Postponed:
-    """The scan must wait, through no fault of its own. The reason holds no patient data."""
+    """The scan must wait, through no fault of its own. The reason holds no patient data.
+
+    Attributes:
+        others_may_pass: The fault may not concern other scans, so they go first.
+        needs_new_worker: The process that met the fault must not be used again.
+    """
 
     reason: str
     others_may_pass: bool = False
+    needs_new_worker: bool = False
 
 
 @dataclass(frozen=True)
@@ -87,4 +110,4 @@ class Died:
     reason: str
 
 
-Outcome = Done | Ended | Postponed | Died
+Outcome = Done | Priority | Ended | Postponed | Died

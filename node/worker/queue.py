@@ -3,7 +3,7 @@
 import json
 import math
 import shutil
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import datetime
 from importlib.metadata import version
@@ -23,23 +23,28 @@ from node.records.tables import Reconstruction, Run, Scan
 from node.settings.file import Settings
 from node.worker.messages import Died, Done, SeriesRecord
 
-MOST_DEATHS = 3
+MAX_DEATHS = 3
 SOFTWARE = f"biasrecon {version('biasrecon')}"
 _REBUILT = (
     "its records were rebuilt from the spool, so it may have been sent, cancelled or given another "
     "patient before; `biasrecon scan retry` sends it"
 )
+_WAITING = State.QUEUED, State.RECONSTRUCTING
 
-WAITING = select(Scan).where(Scan.state.in_([State.QUEUED, State.RECONSTRUCTING])).limit(1)
 
+def waiting(session: Session) -> Sequence[str]:
+    """The queue's ids, oldest first. A scan whose worker has died goes behind the others.
 
-def claim(session: Session, last: Collection[str]) -> Scan | None:
-    """Moves the oldest scan to `reconstructing`. One that is there already was interrupted.
-
-    The scans in `last`, and those whose worker has died, go behind the others.
+    A scan that is `reconstructing` between two jobs was interrupted, and so is waiting too.
     """
-    in_order = WAITING.order_by(Scan.id.in_(last), Scan.worker_deaths, Scan.received_at)
-    while scan := session.scalar(in_order):
+    in_order = select(Scan.id).where(Scan.state.in_(_WAITING))
+    return session.scalars(in_order.order_by(Scan.worker_deaths, Scan.received_at)).all()
+
+
+def claim(session: Session, scan_id: str) -> Scan | None:
+    """Moves a scan to `reconstructing`. None if it has left the queue, or is a duplicate."""
+    scan = session.get_one(Scan, scan_id)
+    if scan.state in _WAITING:
         move(session, scan, State.QUEUED, "the reconstruction was interrupted")
         if not _reject_duplicate(session, scan, Scan.raw_sha256 == scan.raw_sha256):
             move(session, scan, State.RECONSTRUCTING)
@@ -49,7 +54,7 @@ def claim(session: Session, last: Collection[str]) -> Scan | None:
 
 def count_death(session: Session, scan: Scan, death: Died) -> None:
     scan.worker_deaths += 1
-    if scan.worker_deaths < MOST_DEATHS:
+    if scan.worker_deaths < MAX_DEATHS:
         move(session, scan, State.QUEUED, f"the worker died: {death.reason}")
     else:
         reason = f"the worker died {scan.worker_deaths} times on this scan; last, {death.reason}"

@@ -122,6 +122,22 @@ def test_a_worker_killed_in_mid_scan_costs_nothing(site, cluster):
     assert_same_as_a_local_run(site, scan_id)
 
 
+def test_a_scan_on_which_all_workers_die_lets_the_next_one_pass(site, cluster):
+    [worker] = cluster.need_workers("a")
+    before = worker.batches()
+    (worker.folder / "stall").touch()
+    with site.inline():
+        large = site.send(tiny_scan(slices=SLICES))
+        eventually(lambda: worker.batches() > before)
+        small = site.send(tiny_scan(1))
+        eventually(lambda: site.states().get(small))
+        cluster.kill("a")
+        (worker.folder / "stall").unlink()
+        cluster.need_workers("a")
+        runs = [site.wait(scan_id, "delivered")["runs"][0] for scan_id in (small, large)]
+    assert runs[0]["started_at"] < runs[1]["started_at"]
+
+
 def test_a_scan_waits_for_a_scheduler_that_goes_away_and_comes_back(site, cluster):
     [worker] = cluster.need_workers("a")
     before = worker.batches()

@@ -2,15 +2,19 @@
 
 import os
 import re
+import shutil
 import signal
 from pathlib import Path
 
 import pytest
+import torch
 
+import recon_core
 from adapters.scan import Protocol
+from node.records.spool import Source, Spool
 from tests.node.faulty_node import COMMAND
-from tests.node.running import Site, events_of, eventually, uids_in, uids_of
-from tests.node.scans import tiny_scan
+from tests.node.running import HOST, Site, events_of, eventually, uids_in, uids_of
+from tests.node.scans import stream_of, tiny_scan
 
 
 @pytest.fixture
@@ -97,3 +101,81 @@ def test_scans_wait_for_a_model_that_cannot_be_loaded(site, tmp_path):
         eventually(lambda: "the worker cannot start" in site.run("status").out)
         assert site.run("status", "--check").status == 1
     assert site.states() == {scan_id: "queued"}
+
+
+def packaged_model(folder):
+    return shutil.copy(Path(recon_core.__file__).parent / "weights/sampler.safetensors", folder)
+
+
+def problems(site):
+    return site.run("status").out
+
+
+def test_scans_wait_while_the_model_is_moved_away_under_a_warm_worker(site, tmp_path):
+    model = Path(packaged_model(tmp_path))
+    site.configure(reconstruction={"model": model, "conventional": False})
+    with site.inline():
+        moved = model.rename(tmp_path / "moved")
+        scan_id = site.send(tiny_scan())
+        eventually(lambda: "cannot read the model" in problems(site))
+        assert site.run("status", "--check").status == 1
+        assert site.states()[scan_id] in ("queued", "reconstructing")
+        moved.rename(model)
+        eventually(lambda: site.record(scan_id)["runs"])
+        eventually(lambda: "cannot read the model" not in problems(site))
+
+
+def test_a_scan_waits_for_a_device_that_fails_at_everything(site, monkeypatch):
+    def dead(*_):
+        raise RuntimeError("CUDA error: unspecified launch failure")
+
+    with site.inline():
+        monkeypatch.setattr(torch, "from_numpy", dead)
+        scan_id = site.send(tiny_scan())
+        eventually(lambda: "the device does not work" in problems(site))
+        monkeypatch.undo()
+        site.wait(scan_id, "delivered")
+
+
+def spooled(site, raw):
+    """The raw file of a scan that came in while the node was down."""
+    with Spool(site.data).begin(Source("listener", HOST), raw.xml) as upload:
+        upload.write(stream_of(raw))
+        upload.commit()
+    return site.data / "spool" / upload.id / "raw"
+
+
+def test_a_scan_whose_file_cannot_be_read_waits_and_lets_others_pass(site, tmp_path):
+    raw = spooled(site, tiny_scan())
+    moved = raw.rename(tmp_path / "moved")
+    raw.mkdir()  # Permissions would not stop root.
+    with site.inline():
+        site.deliver(tiny_scan(1))
+        eventually(lambda: f"scan {raw.parent.name} waits" in problems(site))
+        assert site.run("status", "--check").status == 1
+        raw.rmdir()
+        moved.rename(raw)
+        site.wait(raw.parent.name, "delivered")
+        eventually(lambda: "waits" not in problems(site))
+
+
+def test_a_scan_whose_images_cannot_be_stored_lets_others_pass(site):
+    blocked = spooled(site, tiny_scan()).parent.name
+    (site.data / "images").mkdir()
+    (site.data / "images" / blocked).touch()
+    with site.inline():
+        site.deliver(tiny_scan(1))
+        (site.data / "images" / blocked).unlink()
+        site.wait(blocked, "delivered")
+
+
+def test_raw_data_that_changed_in_the_spool_gives_no_image(site, embedded_pacs):
+    raw = spooled(site, tiny_scan())
+    whole = raw.read_bytes()
+    raw.write_bytes(whole[:-9] + bytes([whole[-9] ^ 1]) + whole[-8:])
+    with site.inline():
+        assert "has changed" in site.wait(raw.parent.name, "failed")["error"]
+        assert not uids_in(embedded_pacs)
+        raw.write_bytes(whole)
+        site.run("scan", "retry", raw.parent.name)
+        site.wait(raw.parent.name, "delivered")
