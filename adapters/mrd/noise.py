@@ -104,7 +104,8 @@ class NoiseStore:
 
     def take_from(self, raw: RawScan, header: Header, limits: Limits) -> FoundNoise:
         """A measurement's own noise, which later scans may then name."""
-        selection, channels = select(raw.heads), raw.heads["active_channels"]
+        selection = select(raw.heads, header.vendor, header.protocol.name)
+        channels = raw.heads["active_channels"]
         if not len(selection.noise):
             return FoundNoise()
         limits.check("coils", channels[selection.noise].max(), "the noise scan's number of coils")

@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from adapters.mrd.assembly import Assembler
+from adapters.mrd.description import complete_protocol, describe
 from adapters.mrd.header import Header, parse_header
 from adapters.mrd.io.raw import RawScan
 from adapters.mrd.limits import DEFAULT_LIMITS, Limits
 from adapters.mrd.noise import Noise, NoiseStore, choose_noise
 from adapters.mrd.plan import plan_scan
 from adapters.mrd.plan.completeness import STOPPED
-from adapters.mrd.plan.geometry import Layout, lay_out
+from adapters.mrd.plan.frames import Layout, lay_out
 from adapters.mrd.readouts import Selection, select
 from adapters.scan import Conventions, IncompleteError, RefusedError, Scan, Scanner, Series
 
@@ -34,7 +35,7 @@ def read_scan(
     """
     store = store or NoiseStore()
     raw, header = _main_measurement(raws, group, limits, store)
-    selection = select(raw.heads)
+    selection = select(raw.heads, header.vendor, header.protocol.name)
     own_noise = store.take_from(raw, header, limits)
     notes = [*header.notes, *selection.notes]
     described = (header.identity, header.scanner, header.protocol)
@@ -48,7 +49,9 @@ def read_scan(
     layouts = [lay_out(plan, rules.tick_ms) for plan in plans]
     has_orientation = all(layout.has_orientation for layout in layouts)
     found = choose_noise(plans[0], own_noise, store)
-    notes += [note for part in (*plans, *layouts, found) for note in part.notes]
+    notes += [note for plan in plans for note in plan.notes]
+    notes += [note for layout in layouts for note in layout.notes]
+    notes += found.notes
     # The other sign is the same as conjugate data. Without directions it has no meaning.
     assemblers = [Assembler(plan, has_orientation and rules.fft_sign < 0) for plan in plans]
     if any(part.along_readout and part.grid.x.is_partial_fourier for part in assemblers):
@@ -59,14 +62,17 @@ def read_scan(
             yield _series(assembler, layout, found.noise, scratch_dir)
 
     return Scan(
-        *described,
+        header.identity,
+        header.scanner,
+        complete_protocol(plans[0], rules.tick_ms),
         series,
         has_orientation,
         tuple(dict.fromkeys(notes)),
         rules.fft_sign,
         sum(assembler.slice_count for assembler in assemblers),
         found.origin,
-        tuple(map(_describe, assemblers)),
+        tuple(map(describe, plans)),
+        plans[0].source.dead_channels,
     )
 
 
@@ -74,7 +80,11 @@ def _main_measurement(
     raws: Sequence[RawScan], group: str | None, limits: Limits, store: NoiseStore
 ) -> tuple[RawScan, Header]:
     """The one that is more than noise and that no other depends on. The others give their noise."""
-    parts = [(raw, parse_header(raw.xml), select(raw.heads)) for raw in raws]
+    headers = [parse_header(raw.xml) for raw in raws]
+    parts = [
+        (raw, header, select(raw.heads, header.vendor, header.protocol.name))
+        for raw, header in zip(raws, headers, strict=True)
+    ]
     named = {name for _, header, _ in parts for name in header.dependencies.values() if name}
     mains = [
         (raw, header)
@@ -121,17 +131,3 @@ def _series(
     mask = first.mask if grid.is_3d else first.mask & sampled
     to_frames = partial(assembler.to_frames, order=layout.order)
     return Series(plan.label, measurements, layout.frames, to_frames, grid.is_3d, mask)
-
-
-def _describe(assembler: Assembler) -> str:
-    plan, grid = assembler.plan, assembler.grid
-    share = plan.volumes[0].mask.mean()
-    parts = [
-        f"{len(plan.volumes) * grid.z.pixels} × {grid.y.pixels} rows × {grid.x.pixels} columns",
-        "3D" if grid.is_3d else "2D",
-        f"{plan.source.coils} coil{'s' * (plan.source.coils > 1)}",
-        f"{share:.0%} of lines, {plan.calibration} calibration" if share < 1 else "all lines",
-        "partial Fourier" * (grid.y.is_partial_fourier or grid.z.is_partial_fourier),
-        "asymmetric echo" * grid.x.is_partial_fourier,
-    ]
-    return f"{plan.label}: " * bool(plan.label) + ", ".join(filter(None, parts))

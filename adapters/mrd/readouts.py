@@ -9,6 +9,8 @@ import numpy as np
 from ismrmrd.hdf5 import acquisition_header_dtype
 from numpy.typing import NDArray
 
+from adapters.mrd.vendors import Vendor
+
 HEAD: np.dtype[Any] = acquisition_header_dtype
 Heads = NDArray[Any]
 Rows = NDArray[np.intp]
@@ -56,6 +58,13 @@ def group_by(rows: Rows, *keys: NDArray[Any]) -> Iterator[tuple[tuple[int, ...],
         yield tuple(table[:, order[start]].tolist()), members
 
 
+def by_image(heads: Heads, rows: Rows) -> list[Rows]:
+    """The rows of each 2D slice or 3D slab, at each echo and moment."""
+    if not len(rows):
+        return []
+    return [part for _, part in group_by(rows, *(heads["idx"][name] for name in IMAGE_COUNTERS))]
+
+
 @dataclass(frozen=True)
 class Selection:
     """Rows of a scan. `calibration` holds those that are flagged for nothing else."""
@@ -66,14 +75,15 @@ class Selection:
     notes: tuple[str, ...]
 
 
-def select(heads: Heads) -> Selection:
+def select(heads: Heads, vendor: Vendor, protocol_name: str) -> Selection:
     flags, notes = heads["flags"], []
     noise = has(flags, NOISE)
     useful = ~noise & ~has(flags, AUXILIARY) & (heads["number_of_samples"] > 0)
-    correction = has(flags, COIL_CORRECTION)
-    # With noise beside them, correction readouts are the scanner's own adjustment scan.
-    if useful.any() and correction[useful].all() and not noise.any():
-        notes.append("every readout is flagged as a surface coil correction; the flag was ignored")
+    correction = useful & has(flags, COIL_CORRECTION)
+    if _are_image_lines(heads["active_channels"], useful, correction, vendor, protocol_name):
+        notes.append(
+            "image readouts are flagged as a surface coil correction; the flag was ignored"
+        )
     else:
         useful &= ~correction
     if skipped := np.count_nonzero(~useful & ~noise):
@@ -81,3 +91,18 @@ def select(heads: Heads) -> Selection:
     calibration = has(flags, CALIBRATION) & ~has(flags, CALIBRATION_AND_IMAGING)
     imaging, reference = np.flatnonzero(useful & ~calibration), np.flatnonzero(useful & calibration)
     return Selection(np.flatnonzero(noise), imaging, reference, tuple(notes))
+
+
+def _are_image_lines(
+    channels: NDArray[np.uint16],
+    useful: NDArray[np.bool_],
+    correction: NDArray[np.bool_],
+    vendor: Vendor,
+    protocol_name: str,
+) -> bool:
+    """A true coil correction scan has its own name, or switches between array and body coil."""
+    if not correction.any() or np.ptp(channels[useful]):
+        return False
+    if vendor.adjustment_prefix:
+        return not protocol_name.startswith(vendor.adjustment_prefix)
+    return bool(correction[useful].all())

@@ -8,8 +8,11 @@ from adapters.mrd.header.encoding import EncodingSpace, read_encoding
 from adapters.mrd.vendors import Vendor, vendor_of
 from adapters.scan import Identity, Protocol, RefusedError, Scanner
 
-# Siemens protocols hold this inversion time whether or not they invert.
-_SIEMENS_UNUSED_TI = 300
+_NAMES_AN_INVERSION = re.compile(
+    r"flair|stir|psir|mp2?_?rage|molli|fgatir|dark.?fluid|inversion"
+    r"|(?<![a-z])(t?ir|tirm|dir|spcir|mpr|lge)(?![a-z])",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Header:
     protocol: Protocol
     encodings: tuple[EncodingSpace, ...]
     echo_times_ms: tuple[float, ...]
+    inversion_times_ms: tuple[float, ...]
+    flip_angles_deg: tuple[float, ...]
     coil_names: tuple[str, ...]
     dependencies: dict[str, str]
     parameters: dict[str, str]
@@ -49,6 +54,8 @@ def parse_header(xml: bytes) -> Header:
         protocol=_protocol(root, vendor),
         encodings=tuple(map(read_encoding, root.each("encoding"))),
         echo_times_ms=tuple(root.numbers("sequenceParameters/TE")),
+        inversion_times_ms=_inversion_times(root, vendor),
+        flip_angles_deg=_all_plausible(root, "sequenceParameters/flipAngle_deg", 360),
         coil_names=tuple(root.texts("acquisitionSystemInformation/coilLabel/coilName")),
         dependencies={
             dependency.text("dependencyType").lower(): dependency.text("measurementID")
@@ -115,7 +122,7 @@ def _protocol(root: Values, vendor: Vendor) -> Protocol:
     measurement, sequence = root["measurementInformation"], root["sequenceParameters"]
     table = measurement["relativeTablePosition"]
     x, y, z = (table.number(axis) or 0.0 for axis in "xyz")
-    repetition_time = _plausible(sequence, "TR", 1e7)
+    inversion_times = set(_inversion_times(root, vendor))
     return Protocol(
         name=measurement.text("protocolName"),
         description=measurement.text("seriesDescription"),
@@ -129,22 +136,28 @@ def _protocol(root: Values, vendor: Vendor) -> Protocol:
         patient_position=measurement.text("patientPosition"),
         frame_of_reference_uid=measurement.text("frameOfReferenceUID"),
         table_position_mm=(x, y, z) if table else None,
-        repetition_time_ms=repetition_time,
-        inversion_time_ms=_inversion_time(sequence, vendor),
+        repetition_time_ms=_plausible(sequence, "TR", 1e7),
+        inversion_time_ms=inversion_times.pop() if len(inversion_times) == 1 else None,
         flip_angle_deg=_plausible(sequence, "flipAngle_deg", 360),
         echo_train_length=int(_plausible(root["encoding"], "echoTrainLength", 65535) or 0) or None,
     )
 
 
-def _inversion_time(sequence: Values, vendor: Vendor) -> float | None:
-    if len(set(sequence.texts("TI"))) > 1:
-        return None
-    inversion_time = _plausible(sequence, "TI", 1e6)
-    return (
-        None
-        if vendor.keeps_unused_inversion_time and inversion_time == _SIEMENS_UNUSED_TI
-        else inversion_time
-    )
+def _inversion_times(root: Values, vendor: Vendor) -> tuple[float, ...]:
+    """Where a header may hold an unused one, a second one or the protocol's name must vouch."""
+    times = _all_plausible(root, "sequenceParameters/TI", 1e6)
+    if vendor.keeps_unused_inversion_time:
+        tags = ("protocolName", "sequenceName", "seriesDescription")
+        names = " ".join(root.text(f"measurementInformation/{tag}") for tag in tags)
+        if not _NAMES_AN_INVERSION.search(names) and len(set(times)) < 2:
+            return ()
+    return times
+
+
+def _all_plausible(values: Values, path: str, most: float) -> tuple[float, ...]:
+    """A list of positive numbers, less the zeros that pad it."""
+    numbers = tuple(filter(None, values.numbers(path)))
+    return numbers if all(0 < number <= most for number in numbers) else ()
 
 
 def _plausible(values: Values, path: str, most: float) -> float | None:

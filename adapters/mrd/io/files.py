@@ -22,6 +22,7 @@ _CONVERTERS = {
     ".sin": ("Philips", "philips_to_ismrmrd"),
 }
 _MAX_GROUPS = 64
+_VERSION_2 = "the file is MRD version 2, which is not supported; save it as version 1 (ISMRMRD)"
 
 
 def kind_of(path: Path) -> str | None:
@@ -56,6 +57,9 @@ def why_unreadable(path: Path) -> str:
     """What to do about a file of no known kind. Its suffix only suggests the converter."""
     if not path.stat().st_size:
         return "the file is empty"
+    with path.open("rb") as file:
+        if file.read(8).startswith((b"yardl", b'{"yardl"')):
+            return _VERSION_2
     if known := _CONVERTERS.get(path.suffix.lower()):
         return (
             f"not an MRD or fastMRI file: {known[0]} raw data needs the converter {known[1]}, "
@@ -102,6 +106,10 @@ def _groups(file: h5py.File) -> dict[str, h5py.Group]:
         for name, found in members.items()
         if isinstance(found, h5py.Group) and member(found, "xml") is not None
     }
+    if any(
+        isinstance(found, h5py.Group) and "$yardl_schema" in found for found in members.values()
+    ):
+        raise RefusedError(_VERSION_2)
     if not groups:
         raise RefusedError(
             "the HDF5 file holds neither an MRD header nor fastMRI kspace; "

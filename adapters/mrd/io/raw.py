@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -24,10 +25,27 @@ _BLOCK = 64
 class Readouts(Protocol):
     """The headers are in memory. The samples are read, or worked out, when asked for."""
 
-    heads: Heads
+    @property
+    def heads(self) -> Heads: ...
 
     def samples(self, rows: Rows) -> ComplexArray:
         """[rows, channels, samples] of readouts that share one shape."""
+
+
+@dataclass(frozen=True)
+class Amended:
+    """Readouts with corrected headers, and with new samples for the rows in `patches`."""
+
+    heads: Heads
+    original: Readouts
+    patches: dict[int, ComplexArray] = field(default_factory=dict)
+
+    def samples(self, rows: Rows) -> ComplexArray:
+        data = self.original.samples(rows)
+        for index, row in enumerate(rows.tolist()):
+            if row in self.patches:
+                data[index] = self.patches[row]
+        return data
 
 
 class RawScan(ABC):

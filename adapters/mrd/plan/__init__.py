@@ -70,6 +70,12 @@ def _planner_for(source: Source) -> Planner:
     ):
         raise RefusedError("simultaneous multi-slice (multiband) scans are not supported")
 
+    if header.vendor.partitions_as_slices and _is_slab_in_slices(source):
+        raise RefusedError(
+            "the converter stored this 3D scan's partitions as slices, without saying whether "
+            "they are transformed or alternate in sign, so their positions cannot be known"
+        )
+
     counters, reverse = heads["idx"], has(heads["flags"], REVERSE)
     for _, echo in group_by(rows, counters["contrast"], counters["set"]):
         if reverse[echo].any() and not reverse[echo].all():
@@ -78,3 +84,8 @@ def _planner_for(source: Source) -> Planner:
     if unencoded and heads["number_of_samples"][rows[0]] > 4 * encoding.encoded.matrix[0] > 0:
         raise RefusedError(f"{SPECTROSCOPY}: the readouts have no spatial encoding")
     return plan_cartesian
+
+
+def _is_slab_in_slices(source: Source) -> bool:
+    is_3d = source.header.parameters.get("mracquisitiontype", "").upper() == "3D"
+    return is_3d and not source.counters[PARTITION][source.rows].any()

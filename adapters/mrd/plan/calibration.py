@@ -74,7 +74,8 @@ def separate_references(source: Source, grid: Grid) -> dict[int, Placed]:
     for (index, *_), part in group_by(source.reference, *keys):
         if index in references:
             continue
-        own = encodings[heads["encoding_space_ref"][part[0]]]
+        space, image_space = heads["encoding_space_ref"][[part[0], source.rows[0]]]
+        own = encoding if space == image_space else encodings[space]
         axes = 3 if grid.is_3d else 2
         if not np.allclose(own.encoded.fov[:axes], encoding.encoded.fov[:axes], rtol=0.01):
             raise RefusedError("the calibration scan has another field of view than the image")

@@ -9,6 +9,7 @@ from adapters.mrd.plan import calibration, checks
 from adapters.mrd.plan.completeness import Evidence, check_sampling
 from adapters.mrd.plan.grid import Grid, make_grid
 from adapters.mrd.plan.repairs import repair_header
+from adapters.mrd.plan.screening import screen
 from adapters.mrd.plan.source import SeriesPlan, Source, Volume, place
 from adapters.mrd.readouts import PARTITION, Rows, group_by, has
 from adapters.scan import IncompleteError, RefusedError
@@ -17,6 +18,7 @@ _LAST = readouts.LAST_IN_SLICE | readouts.LAST_IN_MEASUREMENT
 
 
 def plan_cartesian(source: Source) -> list[SeriesPlan]:
+    source = screen(source)
     source = source.noting(*checks.check_counters(source))
     checks.check_not_spokes(source)
     source = repair_header(source)
@@ -70,7 +72,7 @@ def _plan_series(source: Source, rows: Rows, label: str, evidence: Evidence) -> 
             raise RefusedError(f"one coil cannot unfold regular {step}-fold acceleration")
         unmeasured = max(data.y.min() - grid.y.low, grid.y.high - data.y.max())
         if step and unmeasured > 2 * step + 2:
-            notes.append("the scan starts inside its line limits; taken as partial Fourier")
+            notes.append("the scan stays inside its line limits; taken as partial Fourier")
         volumes.append(Volume(data, mask))
     checks.check_centre(source, parts[len(parts) // 2], grid)
     kind, volumes = _calibrated(source, volumes, grid)

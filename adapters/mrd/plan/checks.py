@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from adapters.mrd.io.raw import Readouts
 from adapters.mrd.plan.completeness import STOPPED
 from adapters.mrd.plan.grid import CONTRADICTION, Grid, centre_sample, kept_samples
 from adapters.mrd.plan.source import Source
@@ -13,6 +14,7 @@ from adapters.mrd.readouts import (
     REVERSE,
     Heads,
     Rows,
+    by_image,
     group_by,
     has,
 )
@@ -28,7 +30,7 @@ _PLURALS = {
 }
 _MAX_REPEATED = 0.1
 _OR_MULTIBAND = "; a simultaneous multi-slice scan, which is not supported, looks the same"
-_BLOCK = 128
+_BLOCK_SAMPLES = 1 << 17
 # How much stronger than the stated centre a peak must be to speak against it.
 _CLEARLY = 4
 _MIN_TOLERANCE = 4
@@ -85,9 +87,13 @@ def check_repeats(heads: Heads, rows: Rows) -> list[str]:
     return []
 
 
-def require_one_layout(heads: Heads, rows: Rows) -> None:
+def require_one_length(heads: Heads, rows: Rows) -> None:
     for name in ("number_of_samples", "center_sample", "discard_pre", "discard_post"):
         one_value(heads[name][rows], name)
+
+
+def require_one_layout(heads: Heads, rows: Rows) -> None:
+    require_one_length(heads, rows)
     one_value(has(heads["flags"][rows], REVERSE), "direction")
 
 
@@ -113,19 +119,29 @@ def _echoes(source: Source, rows: Rows) -> tuple[Heads, NDArray[np.float64]]:
             distance = np.abs(counters[name].astype(np.int64) - centre)
             near |= distance <= distance.min() + 1
         rows = rows[near]
-    blocks = (raw.samples(rows[start : start + _BLOCK]) for start in range(0, len(rows), _BLOCK))
-    with np.errstate(all="ignore"):
-        power = np.concatenate([np.square(np.abs(b), dtype=np.float64).sum(1) for b in blocks])
+    return raw.heads[rows], measure_power(raw, rows)
+
+
+def measure_power(raw: Readouts, rows: Rows) -> NDArray[np.float64]:
+    """[rows, samples], summed over the coils."""
+    head = raw.heads[rows[0]]
+    step = max(1, _BLOCK_SAMPLES // (int(head["active_channels"]) * int(head["number_of_samples"])))
+    power = np.empty((len(rows), head["number_of_samples"]))
+    for start in range(0, len(rows), step):
+        parts = raw.samples(rows[start : start + step]).view(np.float32)
+        with np.errstate(all="ignore"):
+            squares = np.einsum("rcs,rcs->rs", parts, parts)
+            if not 1e-25 < squares.max() < 1e35:  # Too near the ends of single precision.
+                squares = np.einsum("rcs,rcs->rs", parts, parts, dtype=float)
+        power[start : start + step] = squares[:, ::2] + squares[:, 1::2]
     if not np.isfinite(power).all():
         raise RefusedError("the raw data holds NaN or infinity")
-    return raw.heads[rows], power
+    return power
 
 
 def check_not_spokes(source: Source) -> None:
     """Cartesian echoes fade away from the centre line. Spokes and spirals all cross the centre."""
-    images = [
-        rows for _, rows in group_by(source.rows, *(source.counters[n] for n in IMAGE_COUNTERS))
-    ]
+    images = by_image(source.raw.heads, source.rows)
     heads, power = _echoes(source, images[len(images) // 2])
     power = power[:, kept_samples(heads[0])]
     if not power.size:

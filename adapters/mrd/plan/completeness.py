@@ -72,6 +72,14 @@ def _region(y: Indices, z: Indices, mask: Mask, grid: Grid, evidence: Evidence) 
             low = max(low, indices[0])
         elif indices[0] == indices.max() > axis.size // 2:
             high = min(high, indices[0])
+        # Nor can it remove a wide band from one side, if the scan went on along the other.
+        centre, first, last = axis.size // 2, indices.min(), indices.max()
+        band = max(4, axis.size // 8 - 1)
+        if evidence.ended is not False and first < centre < last:
+            if indices[-1] == last and first - axis.low >= band:
+                low = first
+            elif indices[-1] == first and axis.high - last >= band:
+                high = last
         positions = np.arange(axis.size)
         inside.append((positions >= low) & (positions <= high))
         radii.append((positions - axis.size // 2) / (axis.size / 2))

@@ -4,11 +4,14 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy import fft
 
 from adapters.mrd.header.encoding import Limit, Space
+from adapters.mrd.io.raw import Amended, Readouts
 from adapters.mrd.plan.grid import CONTRADICTION
 from adapters.mrd.plan.source import Source
-from adapters.mrd.readouts import LINE, PARTITION
+from adapters.mrd.readouts import LINE, PARTITION, REVERSE, Rows, by_image, has
 from adapters.scan import RefusedError
 
 
@@ -18,7 +21,7 @@ def repair_header(source: Source) -> Source:
         source.limits.check("matrix", max(space.matrix), f"a matrix of {sizes}")
     if not all(source.encoding.encoded.matrix[:2]):
         raise RefusedError("the header gives no encoded matrix size")
-    for repair in (_placeholder_limits, _depth, _centres):
+    for repair in (_placeholder_limits, _depth, _centres, _oversampling, _thickness, _directions):
         source = repair(source)
     return source
 
@@ -86,3 +89,63 @@ def _centres(source: Source) -> Source:
                 encoding=source.encoding.with_limit(counter, replace(limit, center=int(own[0]))),
             )
     return source
+
+
+def _oversampling(source: Source) -> Source:
+    """Some converters count readout oversampling in the encoded matrix, but not in its size."""
+    encoded, recon = source.encoding.encoded, source.encoding.recon
+    if not all(recon.matrix[:2]) or not math.isclose(encoded.fov[0], recon.fov[0], rel_tol=0.01):
+        return source
+    factor, remainder = divmod(encoded.matrix[0], recon.matrix[0])
+    is_coarser_on_purpose = (
+        encoded.matrix[1] * recon.fov[1] >= 1.9 * recon.matrix[1] * encoded.fov[1]
+    )
+    if factor < 2 or remainder or not recon.fov[0] or is_coarser_on_purpose:
+        return source
+    wider = Space(encoded.matrix, (factor * encoded.fov[0], *encoded.fov[1:]))
+    return source.noting(
+        f"the encoded field of view leaves out {factor}-fold readout oversampling, and was widened",
+        encoding=replace(source.encoding, encoded=wider),
+    )
+
+
+def _thickness(source: Source) -> Source:
+    encoding = source.encoding
+    if encoding.is_3d or not source.header.vendor.spacing_for_thickness:
+        return source
+    recon = Space(encoding.recon.matrix, (*encoding.recon.fov[:2], encoding.encoded.fov[2]))
+    return replace(source, encoding=replace(encoding, recon=recon))
+
+
+def _directions(source: Source) -> Source:
+    """Flags each echo whose projections along the readout mirror those of the first."""
+    heads, rows = source.raw.heads, source.rows
+    if source.header.vendor.flags_reversed_echoes or has(heads["flags"][rows], REVERSE).any():
+        return source
+    echoes, heads, notes = source.counters["contrast"][rows], heads.copy(), []
+    first, *later = (rows[echoes == echo] for echo in np.unique(echoes))
+    for own in later:
+        echo = int(heads["idx"]["contrast"][own[0]]) + 1
+        expected, found = _projections(source.raw, first), _projections(source.raw, own)
+        same = mirrored = 0.0
+        if found.shape == expected.shape:
+            same = np.square(found - expected).sum()
+            mirrored = np.square(np.roll(found[:, ::-1], 1, 1) - expected).sum()
+        if max(same, mirrored) < 2 * min(same, mirrored) + 0.01:
+            raise RefusedError(
+                "the converter does not flag reversed readouts, and the data does not tell "
+                f"whether echo {echo} is mirrored"
+            )
+        if mirrored < same:
+            heads["flags"][own] |= np.uint64(REVERSE)
+            notes.append(f"echo {echo} is reversed without its flag, and was flipped")
+    return source.noting(*notes, raw=Amended(heads, source.raw))
+
+
+def _projections(raw: Readouts, rows: Rows) -> NDArray[np.float64]:
+    """[coils, readout] of the middle image, with a norm of 1."""
+    images = by_image(raw.heads, rows)
+    rows = images[len(images) // 2]
+    data = raw.samples(rows[:: 1 + len(rows) // 512]).astype(complex)
+    profiles = np.linalg.norm(fft.fft(data), axis=0)
+    return profiles / np.linalg.norm(profiles)

@@ -34,6 +34,7 @@ class Source:
     reference: Rows
     limits: Limits
     notes: tuple[str, ...] = ()
+    dead_channels: tuple[str, ...] = ()
 
     @property
     def counters(self) -> NDArray[Any]:

@@ -45,3 +45,8 @@ def centre(size, width):
 
 def lattice(size, step, width=0, shift=0):
     return ((np.arange(size) - size // 2 - shift) % step == 0) | centre(size, width)
+
+
+def noisy(kspace, sigma, seed=0):
+    noise = np.random.default_rng(seed).standard_normal((*kspace.shape, 2)).view(complex)[..., 0]
+    return (kspace + sigma * noise).astype(np.complex64)

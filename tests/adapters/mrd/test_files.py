@@ -197,3 +197,17 @@ def test_other_files(tmp_path, name, content, cause):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(RefusedError, match=cause):
         open_scan(tmp_path / name)
+
+
+@pytest.mark.parametrize("start", [b"yardl\x01\0\0\0", b'{"yardl":{"version":1,"schema":'])
+def test_mrd_version_2_is_named(tmp_path, start):
+    (path := tmp_path / "scan.mrd").write_bytes(start + b'{"protocol":{"name":"Mrd"}}')
+    with pytest.raises(RefusedError, match="MRD version 2"):
+        open_file(path, DEFAULT_LIMITS)
+
+
+def test_mrd_version_2_is_named_in_hdf5_too(tmp_path):
+    with h5py.File(tmp_path / "scan.h5", "w") as file:
+        file.create_group("Mrd")["$yardl_schema"] = "{}"
+    with pytest.raises(RefusedError, match="MRD version 2"):
+        open_file(tmp_path / "scan.h5", DEFAULT_LIMITS)

@@ -61,9 +61,16 @@ def test_an_earlier_measurement_outlasts_a_restart_and_is_matched_by_name(tmp_pa
 
 
 def test_an_adjustment_scan_gives_its_noise_and_no_image():
-    adjustment = noise_scan(extra=[measure(KSPACE, flags=flag(29))])
+    array_and_body = [measure(KSPACE[:coils], flags=flag(29), set=3 - coils) for coils in (3, 2)]
+    adjustment = noise_scan(extra=array_and_body)
     assert read_scan([adjustment]).slice_count == 0
     assert_noise(read_scan([adjustment, dependent_scan("ABC")]), COVARIANCE)
+
+
+def test_siemens_names_its_adjustment_scan():
+    parts, name = [noise_readouts(MIXING), measure(KSPACE, flags=flag(29))], "AdjCoilSens"
+    raw = scan_of(parts, ENCODING, "SIEMENS", measurementInformation={"protocolName": name})
+    assert read_scan([raw]).slice_count == 0
 
 
 def test_stored_noise_is_never_replaced(tmp_path):

@@ -171,3 +171,14 @@ def test_whole_repetitions_of_a_stopped_dynamic_scan_are_kept_and_half_ones_are_
         "the header plans 5 repetitions; the data has 2",
     )
     assert "repetition 1" in refusal(scan_of(parts[:3], header), IncompleteError)
+
+
+@pytest.mark.parametrize("kept", [slice(16, 64), slice(0, 48), slice(8, 64)])
+@pytest.mark.parametrize("step", [1, 2])
+def test_partial_fourier_from_the_centre_out_is_whole_unless_it_was_stopped(kept, step):
+    mask = np.isin(np.arange(64), range(64)[kept]) & lattice(64, step, 16)
+    whole = scan_of(measure(KSPACE, mask), encoding(SPACE, factor=(step, 1)))
+    rows = ORDERS["centric"](whole.heads["idx"][readouts.LINE])
+    assert "partial Fourier" in read_scan([whole.take(rows)]).notes[0]
+    for count in range(1, len(rows)):
+        refusal(whole.take(rows[:count]))
