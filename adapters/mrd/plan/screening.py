@@ -39,7 +39,8 @@ def screen(source: Source) -> Source:
     raw, heads = source.raw, source.raw.heads
     images = by_image(heads, source.rows)
     watched = range(0, len(images), -(-len(images) // _IMAGES_FOR_CHANNELS))
-    empty, patches, levels = [], {}, []
+    patches: dict[int, ComplexArray] = {}
+    empty, levels = [], []
     for index, rows in enumerate(images + by_image(heads, source.reference)):
         require_one_length(heads, rows)
         rows = rows[np.lexsort([heads["idx"][name][rows] for name in (LINE, PARTITION, "average")])]
@@ -76,9 +77,9 @@ def _repair_spikes(source: Source, rows: Rows, power: Power) -> dict[int, Comple
         np.maximum(around[step:], power[:-step], out=around[step:])
         np.maximum(around[:-step], power[step:], out=around[:-step])
     # No spike is strong in two lines at once, so this finds the echo.
-    row, sample = np.unravel_index(np.minimum(power, around).argmax(), power.shape)
+    row, sample = divmod(int(np.minimum(power, around).argmax()), power.shape[1])
     start = max(0, row - _NEAR)
-    row = start + power[start : row + _NEAR + 1, sample].argmax()
+    row = start + int(power[start : row + _NEAR + 1, sample].argmax())
     floor = _MIN_SPIKE_POWER / _SPIKE_RATIO * power[row, sample] + np.finfo(np.float32).tiny
     suspects = np.flatnonzero((power > _SPIKE_RATIO * (around + floor)).any(1))
     around = ndimage.maximum_filter1d(around[suspects], 2 * _NEAR + 1, axis=1)
@@ -116,7 +117,7 @@ def _is_spike(
     def window(about: int, reach: int) -> slice:
         return slice(max(0, about - reach), max(0, about + reach + 1))
 
-    steps = np.diff(np.unique(cells[:, 0]))
+    steps = np.diff(np.unique(cells[:, 0])).astype(float)
     reach = max(_NEAR_MIRROR, 2 * int(np.median(steps))) if len(steps) else _NEAR_MIRROR
     mirrored = []
     for *cell, middle in centres:
