@@ -1,43 +1,41 @@
-"""The core's calls: `adapt` once per series, `solve` per batch, and `reconstruct` for both."""
+"""The core's calls: `adapt` learns about a scan, `solve` makes its images, `reconstruct` both."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from recon_core.jobs import Order, Solved, solve_batch
 from recon_core.methods import load_method
-from recon_core.methods.base import Reconstructor
 from recon_core.runtime import batching
-from recon_core.runtime.batch import Batch
-from recon_core.runtime.execution import batch_size, in_order, local_executor, local_workers
+from recon_core.runtime.execution import (
+    Job,
+    batch_size,
+    run_in_order,
+    threads_per_job,
+    torch_threads,
+)
+from recon_core.runtime.reading import Reader
 from recon_core.types import (
     Adaptation,
     ComplexArray,
+    Denoising,
+    Extent,
     InputError,
     Measurements,
     Method,
     Options,
+    OutputGrid,
     Provenance,
     Result,
-    SetupError,
 )
 
-BATCHES_IN_FLIGHT = 64  # on a caller's executor, whose size is unknown
-
-
-class _Order(NamedTuple):
-    """What a worker needs to solve a series by one method."""
-
-    options: Options
-    model_sha256: str | None
-    adaptation: Adaptation
+Progress = Callable[[int], object]
 
 
 def reconstruct(
@@ -49,16 +47,18 @@ def reconstruct(
     model: Path | str | None = None,
     device: str | None = None,
     seed: int = 0,
-    progress: Callable[[int], object] | None = None,
+    denoising: Denoising = "medium",
+    progress: Progress | None = None,
     executor: Executor | None = None,
 ) -> Result:
-    """Reconstruct one series.
+    """Reconstruct one scan.
 
     Args:
         kspace: Complex [slices, coils, phase_encode, readout], centred, zero where not sampled.
-            `Measurements` adds a noise covariance or a separate reference scan.
-        method, fpc, rpa, model, device, seed: See `Options`.
-        progress: Is called with the number of slices that have just been finished.
+            An axis of frames, which are times or echoes, may come first. `Measurements` adds a
+            noise covariance or a separate reference scan.
+        method, fpc, rpa, model, device, seed, denoising: See `Options`.
+        progress: Is called with the number of images that have just been finished.
         executor: Solves the batches, in place of this process's cores or GPU.
 
     Raises:
@@ -67,59 +67,33 @@ def reconstruct(
     if isinstance(kspace, Tensor):
         kspace = kspace.numpy(force=True)
     series = kspace if isinstance(kspace, Measurements) else Measurements(np.asarray(kspace))
-    options = Options(method, fpc, rpa, Path(model) if model else None, device, seed)
+    options = Options(method, fpc, rpa, Path(model) if model else None, device, seed, denoising)
     return reconstruct_each(series, [options], progress, executor)[0]
 
 
 def reconstruct_each(
     series: Measurements,
     options: Sequence[Options],
-    progress: Callable[[int], object] | None = None,
+    progress: Progress | None = None,
     executor: Executor | None = None,
 ) -> list[Result]:
     """As `reconstruct`, by several methods on one device. They share each slice's coil maps."""
     if len({each.device for each in options}) != 1:
         raise InputError("give one or more methods, all with the same device")
-    methods = list(map(load_method, options))
-    device, provenances = methods[0].device, [method.provenance for method in methods]
-    runs = batching.runs(series)
-    adaptations = [_adapt(method, series, runs) for method in methods]
-
-    slices, coils, lines, samples = series.kspace.shape
-    images = [np.zeros((slices, lines, samples), np.complex64) for _ in methods]
-    parts = list(batching.batches(runs, batch_size(device, coils, lines * samples)))
-    report = progress or (lambda _: None)
-    report(slices - sum(map(len, parts)))
-    hashes = (provenance.model_sha256 for provenance in provenances)
-    task = partial(_solve_batch, list(map(_Order, options, hashes, adaptations)))
-    window = BATCHES_IN_FLIGHT if executor else 2 * local_workers(device)
-    with nullcontext(executor) if executor else local_executor(device, len(parts)) as running:
-        jobs = (partial(running.submit, task, series[p.start : p.stop], p) for p in parts)
-        for part, solved in zip(parts, in_order(jobs, window), strict=True):
-            for image, some in zip(images, solved, strict=True):
-                image[part.start : part.stop] = some
-            report(len(part))
-    return list(map(Result, images, adaptations, provenances))
+    reader = Reader(series)
+    return _solve(reader, [(each, _adapt(reader, each)) for each in options], progress, executor)
 
 
 def adapt(series: Measurements, options: Options) -> Adaptation:
-    """Find the noise level, δ and γ of a series."""
-    return _adapt(load_method(options), series, batching.runs(series))
+    """Find the noise level, δ and γ of a scan."""
+    return _adapt(Reader(series), options)
 
 
 def solve(
     batch: Measurements, adaptation: Adaptation, options: Options, first: int = 0
 ) -> ComplexArray:
-    """The images of any slices of a series. `first` is the place of the first, which seeds it."""
-    runs = batching.runs(batch)
-    image = np.zeros((len(batch), *batch.kspace.shape[2:]), np.complex64)
-    method = load_method(options)
-    for run in runs:
-        indices = range(first + run.start, first + run.stop)
-        part = slice(run.start, run.stop)
-        slices = Batch(batch[part], indices, method.device)
-        image[part] = _solve_within_memory(method, adaptation, slices)
-    return image
+    """The images of any slices of a scan. `first` is the place of the first, which seeds it."""
+    return _solve(Reader(batch, first), [(options, adaptation)], None, None)[0].image
 
 
 def warm_up(options: Options) -> Provenance:
@@ -130,40 +104,50 @@ def warm_up(options: Options) -> Provenance:
 
 
 @torch.no_grad()
-def _adapt(reconstructor: Reconstructor, series: Measurements, runs: list[range]) -> Adaptation:
+def _adapt(reader: Reader, options: Options) -> Adaptation:
+    method, runs = load_method(options), batching.runs(reader)
     if not runs:
         return Adaptation(noise_level=0.0)
-    return reconstructor.adapt(batching.probe(series, runs), sum(map(len, runs)))
+    probe = reader.read(*batching.probe(reader, runs, method.neighbours))
+    with torch_threads(threads_per_job(1, reader.pixels)):
+        return method.adapt(probe, sum(run.images for run in runs))
 
 
-def _solve_batch(orders: list[_Order], slices: Measurements, indices: range) -> list[ComplexArray]:
-    """A pure function, so that any executor on any machine may run it."""
-    methods = [load_method(order.options) for order in orders]
-    batch, images = Batch(slices, indices, methods[0].device), []
-    for method, order in zip(methods, orders, strict=True):
-        if (found := method.provenance.model_sha256) != order.model_sha256:
-            raise SetupError(
-                f"a worker has other weights: SHA-256 {found}, not {order.model_sha256}"
-            )
-        images.append(_solve_within_memory(method, order.adaptation, batch))
-    return images
+def _solve(
+    reader: Reader,
+    adapted: list[tuple[Options, Adaptation]],
+    progress: Progress | None,
+    executor: Executor | None,
+) -> list[Result]:
+    methods = [load_method(options) for options, _ in adapted]
+    orders = [Order(*each, m.provenance) for each, m in zip(adapted, methods, strict=True)]
+    device, neighbours = methods[0].device, max(method.neighbours for method in methods)
+    size = batch_size(device, reader.coils, reader.pixels)
+    windows = list(batching.windows(batching.runs(reader), size, neighbours))
+    threads = threads_per_job(len(windows), reader.pixels)
+    lines, samples = reader.shape
+    grid = reader.measurements.grid or OutputGrid(Extent(lines, lines), Extent(samples, samples))
+    shape = (reader.frames, reader.slices, grid.phase.pixels, grid.readout.pixels)
+    images = np.zeros((len(orders), *shape), np.complex64)
+    chi_squares = np.full(images.shape[:3], np.nan, np.float32)
 
+    def jobs() -> Iterator[Job[list[Solved]]]:
+        for wanted, read in windows:
+            batch, first = reader.read(*read), wanted.frames.start - read.frames.start
+            places = range(first, first + wanted.images)
+            task = partial(solve_batch, orders, grid, threads, batch, places)
+            yield Job(task, batch.nbytes + wanted.images * images[:, 0, 0].nbytes)
 
-@torch.no_grad()
-def _solve_within_memory(
-    method: Reconstructor, adaptation: Adaptation, batch: Batch
-) -> ComplexArray:
-    """Solve the batch, in halves if it does not fit on the device."""
-    try:
-        image = method.solve(batch, adaptation).numpy(force=True)
-    except torch.OutOfMemoryError:
-        if len(batch) == 1:
-            raise
-    else:
-        if not np.isfinite(image).all():
-            first = batch.indices.start
-            raise InputError(f"the reconstruction from slice {first} on is not finite")
-        return image
-    batch.forget()
-    halves = (slice(len(batch) // 2), slice(len(batch) // 2, None))
-    return np.concatenate([_solve_within_memory(method, adaptation, batch[h]) for h in halves])
+    report = progress or (lambda _: None)
+    report(int((~reader.is_measured).sum()))
+    for (wanted, _), solved in zip(windows, run_in_order(jobs(), device, executor), strict=True):
+        for number, (image, chi_square) in enumerate(solved):
+            images[number][wanted.place] = image.reshape(len(wanted.frames), -1, *shape[2:])
+            chi_squares[number][wanted.place] = chi_square.reshape(len(wanted.frames), -1)
+        report(wanted.images)
+    if not reader.has_frame_axis:
+        images, chi_squares = images[:, 0], chi_squares[:, 0]
+    return [
+        Result(image, order.adaptation, order.provenance, chi_square)
+        for order, image, chi_square in zip(orders, images, chi_squares, strict=True)
+    ]

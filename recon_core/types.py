@@ -23,6 +23,7 @@ Method = Literal[
     "convdecoder",
     "modl",
 ]
+Denoising = Literal["low", "medium", "high"]
 METHODS: tuple[Method, ...] = get_args(Method)
 AI_METHODS: tuple[Method, ...] = ("biasrecon", "biasrecon-paper", "dds", "convdecoder", "modl")
 
@@ -236,6 +237,7 @@ class Options:
         rpa: Adapt γ to the series. False uses one schedule that is blind to the noise level.
         model: A safetensors file. None takes the packaged weights for the method.
         device: "cpu", "cuda" or "cuda:N". None takes CUDA where there is one.
+        denoising: How little of the scan's own noise a method with a prior keeps.
     """
 
     method: Method = "biasrecon"
@@ -244,6 +246,7 @@ class Options:
     model: Path | None = None
     device: str | None = None
     seed: int = 0
+    denoising: Denoising = "medium"
 
 
 @dataclass(frozen=True)
@@ -303,9 +306,14 @@ class Result:
     """A reconstructed series.
 
     Attributes:
-        image: [slices, phase_encode, readout], in the units of the centred orthonormal inverse FFT.
+        image: [frames, slices, phase_encode, readout], without the frames if the k-space had no
+            such axis, in the units of the centred orthonormal inverse FFT.
+        chi_square: For each image, what it leaves unexplained of its samples, over what noise and
+            the usual error of the coil maps account for. Up to about 1 is normal. NaN for an empty
+            image, and for a method without a model of the data.
     """
 
     image: ComplexArray
     adaptation: Adaptation
     provenance: Provenance
+    chi_square: NDArray[np.float32]

@@ -34,7 +34,7 @@ def make_images(
     scan = Scan(Identity(), scanner or Scanner(), protocol, None, has_orientation)
     weights = ("prior", "ab" * 32) if method in AI_METHODS else ()
     made = Provenance(method, 7, "cpu", "float32", "2.13.0", *weights)
-    result = Result(magnitudes, Adaptation(0.02, (1.0, 1.1), 0.5), made)
+    result = Result(magnitudes, Adaptation(0.02, (1.0, 1.1), 0.5), made, None)
     series = Series(label, None, tuple(frames), None)
     return ImageSeries.of(scan, series, 0, magnitudes, result, scale)
 

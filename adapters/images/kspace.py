@@ -35,7 +35,7 @@ def read_full_series(path: Path) -> Iterator[FullSeries]:
     """The file's series. Refuses one that is accelerated."""
     for series in _npz(path) if path.suffix.lower() == ".npz" else _raw(path):
         kspace = series.measurements.kspace
-        if not all(_is_full(kspace[index]) for index in range(len(kspace))):
+        if not all(_is_full(kspace[index]) for index in range(kspace.shape[0])):
             raise RefusedError("not fully sampled, so its true image is unknown")
         yield series
 

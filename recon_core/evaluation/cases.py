@@ -9,9 +9,8 @@ import torch
 from numpy.typing import NDArray
 
 from recon_core.physics.fourier import root_sum_of_squares, to_image
-from recon_core.physics.sampling import Mask
 from recon_core.simulation import masks
-from recon_core.types import ComplexArray, InputError, Measurements
+from recon_core.types import ComplexArray, InputError, Mask, Measurements
 
 Image = NDArray[np.float32]
 PAPER_MASKS = ("gaussian4", "gaussian8", "uniform4", "uniform8", "2d-gaussian4", "2d-gaussian8")

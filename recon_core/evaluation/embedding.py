@@ -17,11 +17,12 @@ from recon_core.physics.preparation import prepare
 from recon_core.prior.adm import AdmPrior
 from recon_core.prior.bands import low_band
 from recon_core.prior.denoiser import ScorePrior
+from recon_core.runtime.reading import read_batch
 from recon_core.simulation.fields import complex_normal
 from recon_core.types import Measurements
 
 SIGMA, TILE = 0.05, 24
-LEAST_TISSUE, LEAST_TILES = 0.75, 8
+MIN_TISSUE, MIN_TILES = 0.75, 8
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def embeddings(
     for case in cases:
         region = torch.from_numpy(object_region(case.truth).T).float()[None, None]
         grid = [max(1, size // TILE) for size in region.shape[2:]]
-        tissue = _tiles(region, grid)[:, 0] >= LEAST_TISSUE
+        tissue = _tiles(region, grid)[:, 0] >= MIN_TISSUE
         domains += [case.domain] * int(tissue.sum())
         carried = _skip_features(prior, case)
         for skip in skips:
@@ -59,7 +60,7 @@ def embeddings(
             for band, part in (("low", low), ("high", whole - low)):
                 strength = _tiles(part.square(), grid).sqrt()[tissue]
                 features.setdefault((skip + 1, band), []).append(strength)
-    if len(domains) < LEAST_TILES:
+    if len(domains) < MIN_TILES:
         return []
     found = []
     for (skip, band), parts in features.items():
@@ -72,7 +73,8 @@ def embeddings(
 def _skip_features(prior: ScorePrior | AdmPrior, case: Case) -> list[Tensor]:
     """For the fully sampled image, with noise of σ on it."""
     device = next(prior.parameters()).device
-    clean = prepare(Measurements(case.kspace[None], noise=case.noise), device).zero_filled[:, 0]
+    batch = read_batch(Measurements(case.kspace[None], noise=case.noise))
+    clean = prepare(batch, device).zero_filled[:, 0]
     x = clean + SIGMA * complex_normal(np.random.default_rng(0), *clean.shape).to(device)
     sigma = torch.tensor([SIGMA], device=device)
     if isinstance(prior, AdmPrior):

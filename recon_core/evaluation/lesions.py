@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from recon_core.evaluation.cases import Image
-from recon_core.physics.sampling import Mask
 from recon_core.simulation.fields import Rng
+from recon_core.types import Mask
 
 DIAMETERS = (2, 4, 8)  # pixels
 CONTRASTS = (-0.2, 0.1, 0.2, 0.4)  # of bright tissue
-LEAST_BACKGROUND = 0.22  # so that a dark lesion stays above zero
+MIN_BACKGROUND = 0.22  # so that a dark lesion stays above zero
 SEPARATION = 16
 SPOT_DIAMETER, SPOT_CONTRAST = 4, 0.05
 
@@ -37,7 +37,7 @@ class Lesion:
 
 def place_lesions(magnitude: Image, rng: Rng) -> list[Lesion]:
     """One of each size and contrast, at random in tissue, as far as there is room."""
-    free = ndimage.minimum_filter(magnitude, max(DIAMETERS) + 1, mode="constant") > LEAST_BACKGROUND
+    free = ndimage.minimum_filter(magnitude, max(DIAMETERS) + 1, mode="constant") > MIN_BACKGROUND
     rows, columns = np.indices(magnitude.shape)
     kinds, lesions = list(product(DIAMETERS, CONTRASTS)), []
     for index in rng.permutation(len(kinds)):

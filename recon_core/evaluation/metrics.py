@@ -8,7 +8,7 @@ from scipy import ndimage
 from skimage.metrics import structural_similarity
 
 from recon_core.evaluation.cases import Image
-from recon_core.physics.sampling import Mask
+from recon_core.types import Mask
 
 OBJECT_LEVEL = 0.1  # of the way from the background to bright tissue
 

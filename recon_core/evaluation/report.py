@@ -76,7 +76,7 @@ def _galleries(study: Study) -> Iterator[dict[str, Any]]:
             image = reference.aligned(outcome.image)
             error = figures.error_map(image, reference.target)
             panels.append((row, figures.picture(image, top), error))
-        scan = case.measure(study.design.masks[0]).kspace[0].any(0).astype(np.float32)
+        scan = np.array(case.measure(study.design.masks[0]).kspace[0].any(0), np.float32)
         truth, mask = figures.picture(reference.target, top), figures.picture(scan, 1)
         yield {"case": case, "truth": truth, "mask": mask, "panels": panels}
 

@@ -4,14 +4,14 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 import torch
-from torch import Tensor
 
-from recon_core.physics.preparation import noise_level
+from recon_core.physics.coil_images import CoilImages
+from recon_core.physics.preparation import Batch, noise_level
+from recon_core.physics.problem import Problem
 from recon_core.prior import winograd
 from recon_core.prior.files import PACKAGED, Model, load_model
-from recon_core.runtime.batch import Batch
 from recon_core.runtime.device import choose_device, network_dtype
-from recon_core.types import Adaptation, Measurements, Options, Provenance, SetupError
+from recon_core.types import Adaptation, Options, Provenance, SetupError
 
 
 class Reconstructor(ABC):
@@ -19,6 +19,9 @@ class Reconstructor(ABC):
 
     # The kinds of model file that it can use. The first names its packaged weights.
     model_kinds: ClassVar[tuple[str, ...]] = ()
+    needs_maps: ClassVar[bool] = True
+    # How many frames before and after a frame it needs, to solve that one at its best.
+    neighbours = 0
 
     def __init__(self, options: Options):
         self.options = options
@@ -50,10 +53,10 @@ class Reconstructor(ABC):
         if self.model:
             winograd.load_for(self.device, network_dtype(self.device))
 
-    def adapt(self, probe: Measurements, slices: int) -> Adaptation:
-        """Learn about a series of so many slices from a few of them, which share one mask."""
+    def adapt(self, probe: Batch, images: int) -> Adaptation:
+        """Learn about a scan of so many images from a few: slices, or one window of frames."""
         return Adaptation(noise_level(probe, self.device))
 
     @abstractmethod
-    def solve(self, batch: Batch, adaptation: Adaptation) -> Tensor:
-        """The complex images [batch, phase, readout]."""
+    def solve(self, problem: Problem, adaptation: Adaptation) -> CoilImages:
+        """Every image of the problem. The caller drops those that were only neighbours."""

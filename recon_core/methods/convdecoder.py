@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from recon_core.methods.base import Reconstructor
-from recon_core.physics.fourier import power, root_sum_of_squares
+from recon_core.physics.coil_images import CoilImages
+from recon_core.physics.fourier import power
+from recon_core.physics.problem import Problem
 from recon_core.prior.denoiser import to_complex
-from recon_core.runtime.batch import Batch
 from recon_core.simulation.fields import Rng
 from recon_core.types import Adaptation
 
@@ -21,13 +22,13 @@ STEPS, RATE = 2500, 0.008
 class ConvDecoder(Reconstructor):
     """It gives each coil's image, and uses no coil maps."""
 
-    def solve(self, batch: Batch, adaptation: Adaptation) -> Tensor:
-        return torch.cat([self._solve(batch[n : n + 1]) for n in range(len(batch))])
+    def solve(self, problem: Problem, adaptation: Adaptation) -> CoilImages:
+        coils = torch.cat([self._solve(problem[n : n + 1]) for n in range(len(problem))])
+        return CoilImages(coils, coils[:, 0])
 
-    def _solve(self, one: Batch) -> Tensor:
-        problem = one.problem
-        sense, (coils, *shape) = problem.sense, problem.data.shape[1:]
-        rng = np.random.default_rng([self.options.seed, one.indices[0]])
+    def _solve(self, problem: Problem) -> Tensor:
+        encoding, (coils, *shape) = problem.encoding, problem.encoding.maps.shape[2:]
+        rng = np.random.default_rng([self.options.seed, problem.indices[0]])
         network = _decoder(coils, shape, rng).to(self.device)
         code = _uniform(rng, 0, 1, (1, WIDTH, *FIRST_SHAPE))
         code = code.to(self.device, memory_format=torch.channels_last)
@@ -35,18 +36,17 @@ class ConvDecoder(Reconstructor):
         # The data is scaled to the untrained output, which suits the learning rate.
         gain = (power(to_complex(network(code))).sum() / power(problem.data).sum()).sqrt()
         optimiser = torch.optim.Adam(network.parameters(), RATE)
-        best, least = torch.zeros_like(problem.data), torch.full_like(gain, math.inf)
+        best, lowest = torch.zeros_like(problem.data), torch.full_like(gain, math.inf)
         for _ in range(STEPS):
             with torch.enable_grad():
                 images = to_complex(network(code))
-                loss = power(sense.sample(images) - gain * problem.data).mean()
+                loss = power(encoding.sample(images) - gain * problem.data).mean()
                 optimiser.zero_grad()
                 loss.backward()
             optimiser.step()
-            best, least = torch.where(loss < least, images / gain, best), least.fmin(loss)
+            best, lowest = torch.where(loss < lowest, images / gain, best), lowest.fmin(loss)
 
-        best = best + sense.zero_fill(problem.data - sense.sample(best))
-        return torch.polar(root_sum_of_squares(best) * problem.scale, best[:, 0].angle()).mT
+        return best + encoding.zero_fill(problem.data - encoding.sample(best))
 
 
 def _decoder(coils: int, shape: Sequence[int], rng: Rng) -> nn.Module:

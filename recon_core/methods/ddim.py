@@ -1,13 +1,12 @@
 """The 100-step DDIM sampler that DDS and the paper's method share."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from recon_core.physics.fourier import power
 from recon_core.physics.problem import Problem
+from recon_core.physics.solvers import fit_data
 from recon_core.prior.denoiser import Denoiser
 from recon_core.prior.diffusion import TIME_STEPS, noise_levels
 from recon_core.simulation.fields import complex_normal
@@ -22,11 +21,11 @@ class Trajectory:
     The prior sees each map set as an image. A set is known to be zero where it has no maps.
     """
 
-    def __init__(self, prior: Denoiser, problem: Problem, seed: int, indices: Sequence[int]):
+    def __init__(self, prior: Denoiser, problem: Problem, seed: int):
         self.prior, self.problem, self.step = prior, problem, 0
         self._levels = noise_levels()[:: TIME_STEPS // STEPS].flip(0).tolist()
-        self._generators = [np.random.default_rng([seed, index]) for index in indices]
-        self.support = power(problem.sense.maps).sum(2) > 0
+        self._generators = [np.random.default_rng([seed, index]) for index in problem.indices]
+        self.support = (power(problem.encoding.maps).sum(2) > 0).expand_as(problem.zero_filled)
         in_use = self.support.any((2, 3))
         in_use[:, 0] = True  # A network cannot take an empty batch.
         self._in_use = in_use.nonzero(as_tuple=True)
@@ -45,7 +44,7 @@ class Trajectory:
 
     def fit(self, denoised: Tensor, gamma: Tensor) -> Tensor:
         """P3: the data step."""
-        return self.problem.fit_data(denoised, gamma, CG_STEPS)
+        return fit_data(self.problem, denoised, gamma, CG_STEPS)
 
     def advance(self, denoised: Tensor, fitted: Tensor) -> None:
         """Add the next level's noise: partly fresh, partly what the prior has just predicted."""

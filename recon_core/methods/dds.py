@@ -1,13 +1,13 @@
 """DDS (Chung et al., 2024): DDIM with a data step of fixed weight, and an unchanged prior."""
 
 import torch
-from torch import Tensor
 
 from recon_core.methods.base import Reconstructor
 from recon_core.methods.ddim import STEPS, Trajectory
-from recon_core.physics.preparation import noise_level
-from recon_core.runtime.batch import Batch
-from recon_core.types import Adaptation, Measurements
+from recon_core.physics.coil_images import CoilImages, coil_images
+from recon_core.physics.preparation import Batch, noise_level
+from recon_core.physics.problem import Problem
+from recon_core.types import Adaptation
 
 GAMMA = 1.0
 
@@ -15,13 +15,13 @@ GAMMA = 1.0
 class Dds(Reconstructor):
     model_kinds = ("score", "adm")
 
-    def adapt(self, probe: Measurements, slices: int) -> Adaptation:
+    def adapt(self, probe: Batch, images: int) -> Adaptation:
         return Adaptation(noise_level(probe, self.device), gamma=GAMMA)
 
-    def solve(self, batch: Batch, adaptation: Adaptation) -> Tensor:
+    def solve(self, problem: Problem, adaptation: Adaptation) -> CoilImages:
         assert self.model
-        problem = batch.problem.cropped()
-        trajectory = Trajectory(self.model.module, problem, self.options.seed, batch.indices)
+        problem = problem.cropped()
+        trajectory = Trajectory(self.model.module, problem, self.options.seed)
         for _ in range(STEPS):
             trajectory.take_step(None, torch.tensor(GAMMA, device=self.device))
-        return problem.image(trajectory.x, denoise=True)
+        return coil_images(problem, trajectory.x, self.options.denoising)

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from recon_core.methods.base import Reconstructor
+from recon_core.physics.coil_images import CoilImages, coil_images
 from recon_core.physics.problem import Problem
+from recon_core.physics.solvers import fit_data
 from recon_core.prior.denoiser import to_channels, to_complex
 from recon_core.prior.unet import Conv
-from recon_core.runtime.batch import Batch
 from recon_core.runtime.device import network_dtype
 from recon_core.types import Adaptation
 
@@ -40,8 +41,8 @@ class MoDL(nn.Module):
         x = problem.zero_filled
         for _ in range(unrolls):
             channels = to_channels(x).to(network_dtype(x.device), memory_format=torch.channels_last)
-            x = problem.fit_data(
-                x + to_complex(self.network(channels).float()), self.gamma, CG_STEPS
+            x = fit_data(
+                problem, x + to_complex(self.network(channels).float()), self.gamma, CG_STEPS
             )
         return x
 
@@ -49,7 +50,7 @@ class MoDL(nn.Module):
 class MoDLReconstructor(Reconstructor):
     model_kinds = ("modl",)
 
-    def solve(self, batch: Batch, adaptation: Adaptation) -> Tensor:
+    def solve(self, problem: Problem, adaptation: Adaptation) -> CoilImages:
         assert self.model
-        problem = batch.problem.cropped()
-        return problem.image(self.model.module(problem), denoise=True)
+        problem = problem.cropped()
+        return coil_images(problem, self.model.module(problem), self.options.denoising)

@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 
 from recon_core.methods.ddim import Trajectory
-from recon_core.physics.encodings import Sense
+from recon_core.physics.encodings import upload
 from recon_core.physics.fourier import power
 from recon_core.physics.problem import Problem
 from recon_core.physics.solvers import Adam
-from recon_core.runtime.device import upload
 from recon_core.simulation.fields import Rng
 
 # The paper leaves these open. The split is that of SSDU (Yaman et al., 2020).
@@ -22,19 +21,21 @@ TAU, RATE = 1.0, 0.01
 def split(problem: Problem, rng: Rng) -> tuple[Problem, Problem]:
     """Λ and Γ. Γ is a 2D Gaussian draw from the sampled points, and Λ is the rest."""
     shape = problem.data.shape[-2:]
-    sampled = problem.sense.mask.expand(shape)
-    if problem.sense.has_lines:
-        data = torch.fft.fft(problem.data, dim=-2, norm="ortho")
-        problem = replace(problem, sense=Sense(problem.sense.maps, sampled), data=data)
+    encoding = problem.cartesian
+    if problem.has_lines:
+        problem = replace(problem, data=torch.fft.fft(problem.data, dim=-2, norm="ortho"))
+    sampled = encoding.mask.expand(-1, -1, *shape)
+    anywhere = sampled[:, 0].any(0).numpy(force=True)
     rows, columns = np.meshgrid(*(np.fft.fftfreq(n, 1 / n) for n in shape), indexing="ij")
     odds = np.exp(-((rows / shape[0]) ** 2 + (columns / shape[1]) ** 2) / (2 * SPLIT_WIDTH**2))
-    odds *= sampled.cpu().numpy()
+    odds *= anywhere
     odds *= np.maximum(abs(rows + 0.5), abs(columns + 0.5)) > KEPT_CENTRE / 2
     drawn = np.zeros(shape, bool)
-    if count := min(round(HELD_OUT_SHARE * int(sampled.sum())), int((odds > 0).sum())):
+    if count := min(round(HELD_OUT_SHARE * int(anywhere.sum())), int((odds > 0).sum())):
         drawn.flat[rng.choice(odds.size, count, replace=False, p=odds.ravel() / odds.sum())] = True
     held_out = upload(drawn, sampled.device)
-    return problem.only(sampled & ~held_out), problem.only(held_out)
+    given, hidden = (replace(encoding, mask=sampled & part) for part in (~held_out, held_out))
+    return problem.only(given), problem.only(hidden)
 
 
 class PriorCalibration:
@@ -52,7 +53,7 @@ class PriorCalibration:
         with torch.enable_grad():
             denoised = trajectory.denoise(trajectory.x, self.delta)
             fitted = trajectory.fit(denoised, gamma)
-            error = power(target.data - target.sense.forward(fitted)).sum()
+            error = power(target.data - target.encoding.forward(fitted)).sum()
             loss = TAU / 2 * error / len(fitted) + (self.delta - 1).square().sum() / 2
             loss.backward()
         self._optimiser.step()

@@ -10,7 +10,7 @@ from recon_core.physics.fourier import power
 from recon_core.physics.solvers import Adam
 from recon_core.simulation.fields import Rng, complex_normal
 
-WINDOW, LEAST_PROGRESS = 5, 0.001
+WINDOW, MIN_PROGRESS = 5, 0.001
 # The paper leaves these open. ε is relative to the size of x, and large enough for bfloat16.
 RATE, EPSILON = 0.2, 0.02
 
@@ -33,7 +33,7 @@ class ParameterAdaptation:
         if len(self.losses) < 2 * WINDOW:
             return False
         last, before = sum(self.losses[-WINDOW:]), sum(self.losses[-2 * WINDOW : -WINDOW])
-        return before == 0 or 1 - last / before < LEAST_PROGRESS
+        return before == 0 or 1 - last / before < MIN_PROGRESS
 
     def update(self, delta: Tensor) -> float:
         """One step of Adam on ‖x_zf − h(x)‖² / (N ε) · μᵀ (h(x + ε μ) − h(x)), and one of DDIM."""

@@ -9,36 +9,37 @@ import torch
 from torch import Tensor
 
 from recon_core.methods.base import Reconstructor
+from recon_core.physics.coil_images import CoilImages, coil_images
 from recon_core.physics.fourier import PLANE
-from recon_core.runtime.batch import Batch
+from recon_core.physics.problem import Problem
 from recon_core.types import Adaptation, ComplexArray
 
 Prox = Callable[[float, ComplexArray], ComplexArray]
 ITERATIONS, DUAL_ITERATIONS = 100, 2
 # Both methods score best near this λ, on simulated scans of held-out subjects.
-LEAST_WEIGHT, WEIGHT_PER_VARIANCE = 0.0004, 6.0
-MOST_SHIFT = 32
+MIN_WEIGHT, WEIGHT_PER_VARIANCE = 0.0004, 6.0
+MAX_SHIFT = 32
 
 
 class _Sparse(Reconstructor):
-    def solve(self, batch: Batch, adaptation: Adaptation) -> Tensor:
-        return torch.cat([self._solve(batch[n : n + 1]) for n in range(len(batch))])
+    def solve(self, problem: Problem, adaptation: Adaptation) -> CoilImages:
+        problem = problem.cropped()
+        x = torch.cat([self._solve(problem[n : n + 1]) for n in range(len(problem))])
+        return coil_images(problem, x, self.options.denoising)
 
-    def _solve(self, one: Batch) -> Tensor:
-        problem = one.problem.cropped()
-
+    def _solve(self, problem: Problem) -> Tensor:
         def gradient(x: ComplexArray) -> ComplexArray:
-            normal = problem.sense.normal(torch.from_numpy(x).to(self.device))
+            normal = problem.encoding.normal(torch.from_numpy(x).to(self.device))
             return (normal - problem.zero_filled).numpy(force=True)
 
         x = problem.zero_filled.numpy(force=True).copy()
-        weight = LEAST_WEIGHT + WEIGHT_PER_VARIANCE * problem.noise.item() ** 2
+        weight = MIN_WEIGHT + WEIGHT_PER_VARIANCE * problem.noise.item() ** 2
         prox = self._prox(
-            x.shape, weight, np.random.default_rng([self.options.seed, one.indices[0]])
+            x.shape, weight, np.random.default_rng([self.options.seed, problem.indices[0]])
         )
         # The maps are orthonormal, so ‖A‖ ≤ 1 and the step may be 1.
         _finish(sigpy.alg.GradientMethod(gradient, x, 1.0, prox, True, max_iter=ITERATIONS))
-        return problem.image(torch.from_numpy(x).to(self.device), denoise=True)
+        return torch.from_numpy(x).to(self.device)
 
     @abstractmethod
     def _prox(self, shape: tuple[int, ...], weight: float, rng: np.random.Generator) -> Prox:
@@ -53,7 +54,7 @@ class L1Wavelet(_Sparse):
         shrink = sigpy.prox.UnitaryTransform(sigpy.prox.L1Reg(wavelet.oshape, weight), wavelet)
 
         def prox(step: float, x: ComplexArray) -> ComplexArray:
-            shift = rng.integers(MOST_SHIFT, size=2)
+            shift = rng.integers(MAX_SHIFT, size=2)
             return np.roll(shrink(step, np.roll(x, shift, PLANE)), -shift, PLANE)
 
         return prox

@@ -4,11 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recon_core.physics.sampling import Mask
-from recon_core.types import InputError
+from recon_core.types import InputError, Mask
 
 OUTER_SHARE = 0.25
-LEAST_SAMPLES = 16  # Fewer come from a matrix so small that all of it is signal.
+MIN_SAMPLES = 16  # Fewer come from a matrix so small that all of it is signal.
 DEAD_CHANNEL = 1e-5  # of the strongest noise variance
 
 
@@ -42,7 +41,7 @@ def estimate_noise(samples: Tensor) -> Tensor:
     What signal remains there gathers in the larger eigenvalues of the coil covariance. Eigenvalues
     of zero belong to dead or copied channels, and say nothing of the noise.
     """
-    if samples.shape[-1] < LEAST_SAMPLES:
+    if samples.shape[-1] < MIN_SAMPLES:
         return torch.zeros(len(samples), device=samples.device)
     variances = torch.linalg.eigvalsh(samples @ samples.mH / samples.shape[-1])
     alive = variances > DEAD_CHANNEL * variances[:, -1:]

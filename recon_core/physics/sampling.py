@@ -1,13 +1,13 @@
-"""What the zeros in k-space say about how it was sampled."""
+"""Cartesian masks, centred: their whole lines, their calibration centre, and what zeros imply."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from recon_core.physics.fourier import centre
-from recon_core.types import ComplexArray, InputError
+from recon_core.types import ComplexArray, InputError, Mask
 
-Mask = NDArray[np.bool_]
-CALIBRATION_LIMIT = 32
+MIN_CALIBRATION, MAX_CALIBRATION = 6, 32
+MIN_KEPT_CENTRE = 12
 # Integer receivers measure a true zero now and then. So few do not make a line incomplete.
 CHANCE_ZEROS = 0.02
 
@@ -28,7 +28,7 @@ def sampling_mask(kspace: ComplexArray) -> Mask:
 
 
 def has_whole_lines(mask: Mask) -> bool:
-    return bool((mask == mask[:, :1]).all())
+    return bool((mask == mask[..., :1]).all())
 
 
 def full_centre(mask: Mask) -> tuple[int, int]:
@@ -39,7 +39,7 @@ def full_centre(mask: Mask) -> tuple[int, int]:
     while growing and all(shape):
         axis = growing.pop(0)
         shape[axis] += 1
-        fits = shape[axis] <= min(CALIBRATION_LIMIT, mask.shape[axis])
+        fits = shape[axis] <= min(MAX_CALIBRATION, mask.shape[axis])
         if fits and mask[centre(mask.shape[0], shape[0]), centre(mask.shape[1], shape[1])].all():
             growing.append(axis)
         else:
@@ -47,10 +47,18 @@ def full_centre(mask: Mask) -> tuple[int, int]:
     return shape[0], shape[1]
 
 
+def outside_calibration(mask: Mask) -> Mask:
+    """The samples that may be held out. The maps have seen the centre, and the image needs it."""
+    outer = mask.copy()
+    height, width = np.clip(full_centre(mask), np.minimum(MIN_KEPT_CENTRE, mask.shape), None)
+    outer[centre(mask.shape[0], height), centre(mask.shape[1], width)] = False
+    return outer
+
+
 def calibration_shape(mask: Mask, coils: int) -> tuple[int, int]:
     """The fully sampled centre, if it is large enough to give coil maps."""
     shape = full_centre(mask)
-    needed = [min(size, 6 if coils > 1 else 1) for size in mask.shape]
+    needed = [min(size, MIN_CALIBRATION if coils > 1 else 1) for size in mask.shape]
     if shape[0] < needed[0] or shape[1] < needed[1]:
         raise InputError(
             f"the fully sampled centre of k-space is {shape[0]} × {shape[1]} samples, and coil "

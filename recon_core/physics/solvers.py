@@ -1,4 +1,4 @@
-"""Conjugate gradient and Adam. They know nothing of MRI."""
+"""The data step, by conjugate gradient, and Adam."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,30 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from recon_core.physics.problem import Problem
+
 TINY = 1e-20
+
+
+def fit_data(
+    problem: Problem, prior: Tensor | None, gamma: Tensor, steps: int, spread: Tensor | None = None
+) -> Tensor:
+    """P3: the x that lowers γ/2 ‖y − A x‖² + ½ ‖(x − prior) / spread‖².
+
+    γ is [batch] or one number. `spread` is the prior's uncertainty at each pixel, by default 1.
+    A prior of None is zero.
+    """
+    encoding = problem.encoding
+    misfit = problem.zero_filled if prior is None else problem.zero_filled - encoding.normal(prior)
+    damping = (1 / gamma).reshape(-1, 1, 1, 1).to(misfit.dtype)
+    weight = torch.ones_like(damping) if spread is None else spread.to(misfit.dtype)
+    change = conjugate_gradient(
+        lambda u: torch.addcmul(weight * encoding.normal(weight * u), damping, u),
+        weight * misfit,
+        steps,
+        axes=(1, *encoding.axes),
+    )
+    return weight * change if prior is None else torch.addcmul(prior, weight, change)
 
 
 def conjugate_gradient(
@@ -24,16 +47,16 @@ def conjugate_gradient(
 
     solution = torch.zeros_like(rhs)
     residual = direction = rhs
-    energy = dot(residual, residual)
+    squared_norm = dot(residual, residual)
     for step in range(1, steps + 1):
         response = apply(direction)
-        length = (energy / (dot(direction, response) + TINY)).to(rhs.dtype)
-        solution = torch.addcmul(solution, length, direction)
+        step_size = (squared_norm / (dot(direction, response) + TINY)).to(rhs.dtype)
+        solution = torch.addcmul(solution, step_size, direction)
         if step < steps:
-            residual = torch.addcmul(residual, -length, response)
-            previous, energy = energy, dot(residual, residual)
-            turn = (energy / (previous + TINY)).to(rhs.dtype)
-            direction = torch.addcmul(residual, turn, direction)
+            residual = torch.addcmul(residual, -step_size, response)
+            previous, squared_norm = squared_norm, dot(residual, residual)
+            beta = (squared_norm / (previous + TINY)).to(rhs.dtype)
+            direction = torch.addcmul(residual, beta, direction)
     return solution
 
 

@@ -1,72 +1,92 @@
-"""Checks a series, and cuts it into batches of slices that share one sampling mask."""
+"""Cuts a scan into the parts that are solved at once."""
 
+import math
 from collections.abc import Iterator
 from itertools import groupby
+from typing import NamedTuple
 
-import numpy as np
+from recon_core.runtime.reading import Reader
 
-from recon_core.physics.sampling import real_parts, sampling_mask
-from recon_core.types import InputError, Measurements
-
-MOST_PROBE_SLICES, SLICES_PER_PROBE = 3, 32
-
-
-def check_shapes(series: Measurements) -> None:
-    kspace, calibration, noise = series.kspace, series.calibration, series.noise
-    if kspace.ndim != 4 or 0 in kspace.shape:
-        raise InputError(
-            f"k-space must be [slices, coils, phase_encode, readout], not {list(kspace.shape)}"
-        )
-    if not np.iscomplexobj(kspace):
-        raise InputError(f"k-space must be complex, not {kspace.dtype}")
-    slices, coils = kspace.shape[:2]
-    if calibration is not None and (calibration.ndim, *calibration.shape[:2]) != (4, slices, coils):
-        raise InputError(
-            f"calibration data must be [{slices}, {coils}, lines, samples], "
-            f"not {list(calibration.shape)}"
-        )
-    if noise is not None and noise.shape != (coils, coils):
-        raise InputError(
-            f"the noise covariance must be [{coils}, {coils}], not {list(noise.shape)}"
-        )
-    if noise is not None and not np.isfinite(noise).all():
-        raise InputError("the noise covariance holds NaN or infinity")
+MAX_PROBE_SLICES, SLICES_PER_PROBE = 3, 32
+# A window finds its slice's maps anew and solves its margins in vain, so it is not too short.
+MIN_WINDOW, WINDOW_PER_NEIGHBOUR = 4, 6
 
 
-def runs(series: Measurements) -> list[range]:
-    """The runs of neighbouring slices that are sampled alike. Empty slices are in none."""
-    check_shapes(series)
-    groups = groupby(range(len(series)), lambda index: _pattern(series, index))
-    found = [list(indices) for pattern, indices in groups if pattern is not None]
-    return [range(run[0], run[-1] + 1) for run in found]
+class Part(NamedTuple):
+    """Slices of a single frame, or frames of a single slice."""
+
+    frames: range
+    slices: range
+
+    @property
+    def images(self) -> int:
+        return len(self.frames) * len(self.slices)
+
+    @property
+    def place(self) -> tuple[slice, slice]:
+        """Its index into an array of [frames, slices]."""
+        frames, slices = (slice(axis.start, axis.stop) for axis in self)
+        return frames, slices
 
 
-def batches(found: list[range], size: int) -> Iterator[range]:
-    for run in found:
-        for start in range(0, len(run), size):
-            yield run[start : start + size]
+class Window(NamedTuple):
+    """The images to make, and those to read for them, which include their neighbours."""
+
+    wanted: Part
+    read: Part
 
 
-def probe(series: Measurements, found: list[range]) -> Measurements:
-    """The few slices to adapt on: evenly spread over the longest, then most central, run."""
-    run = max(found, key=lambda run: (len(run), -abs(run.start + run.stop - len(series))))
-    count = min(1 + len(run) // SLICES_PER_PROBE, MOST_PROBE_SLICES)
-    gap = max(1, len(run) // (count + 1))
-    first = run.start + (len(run) - gap * (count - 1)) // 2
-    return series[first : first + gap * (count - 1) + 1 : gap]
+def runs(reader: Reader) -> list[Part]:
+    """Neighbouring slices that are sampled alike, or neighbouring frames. Empty images are in none.
+
+    A frame's neighbours are the other times of its contrast or, without those, the other contrasts.
+    """
+    if reader.frames == 1:
+        keys = [measured and reader.pattern(s) for s, measured in enumerate(reader.is_measured[0])]
+        return [Part(range(1), slices) for slices in _equal_runs(keys)]
+    length = reader.times if reader.times > 1 else reader.frames
+    return [
+        Part(frames, range(index, index + 1))
+        for index, column in enumerate(reader.is_measured.T)
+        for frames in _equal_runs([m and 1 + frame // length for frame, m in enumerate(column)])
+    ]
 
 
-def _pattern(series: Measurements, index: int) -> bytes | None:
-    """The slice's masks as bytes, or None if it is empty."""
-    arrays = {"k-space": series.kspace, "calibration data": series.calibration}
-    pattern = b""
-    for name, array in arrays.items():
-        if array is not None:
-            values = array[index]
-            if not np.isfinite(real_parts(values)).all():
-                raise InputError(f"the {name} of slice {index} holds NaN or infinity")
-            mask = sampling_mask(values)
-            if not pattern and not mask.any():
-                return None
-            pattern += mask.tobytes()
-    return pattern
+def windows(found: list[Part], size: int, neighbours: int) -> Iterator[Window]:
+    """Batches of about `size` images. Frames come with so many `neighbours` on each side."""
+    for frames, slices in found:
+        if len(frames) == 1:
+            for start in range(0, len(slices), size):
+                part = Part(frames, slices[start : start + size])
+                yield Window(part, part)
+            continue
+        longest = max(size, MIN_WINDOW, WINDOW_PER_NEIGHBOUR * neighbours)
+        count = max(1, math.ceil((len(frames) - 2 * neighbours) / longest))
+        for number in range(count):
+            start, stop = (len(frames) * n // count for n in (number, number + 1))
+            read = frames[max(0, start - neighbours) : stop + neighbours]
+            yield Window(Part(frames[start:stop], slices), Part(read, slices))
+
+
+def probe(reader: Reader, found: list[Part], neighbours: int) -> Part:
+    """What to adapt on: a few slices, or one window, of the longest and then most central run."""
+
+    def rank(run: Part) -> tuple[int, int]:
+        return run.images, -abs(run.slices.start + run.slices.stop - reader.slices)
+
+    frames, slices = max(found, key=rank)
+    middle = (len(frames) - 1) // 2
+    count = min(1 + len(slices) // SLICES_PER_PROBE, MAX_PROBE_SLICES)
+    gap = max(1, len(slices) // (count + 1))
+    first = (len(slices) - gap * (count - 1)) // 2
+    return Part(
+        frames[max(0, middle - neighbours) : middle + neighbours + 1], slices[first::gap][:count]
+    )
+
+
+def _equal_runs(keys: list[object]) -> Iterator[range]:
+    """The runs of equal keys, except those that are false."""
+    for key, run in groupby(range(len(keys)), keys.__getitem__):
+        if key:
+            indices = list(run)
+            yield range(indices[0], indices[-1] + 1)

@@ -1,9 +1,6 @@
 """Where the core runs, and in which precision its networks do."""
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
 
 from recon_core.types import SetupError
 
@@ -25,11 +22,3 @@ def network_dtype(device: torch.device) -> torch.dtype:
     else:
         native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     return torch.bfloat16 if native else torch.float32
-
-
-def upload(array: NDArray[np.generic], device: torch.device) -> Tensor:
-    """The array on the device. To a GPU it goes through pinned memory, without a wait."""
-    tensor = torch.from_numpy(array)
-    if device.type == "cuda":
-        tensor = tensor.pin_memory()
-    return tensor.to(device, non_blocking=True)

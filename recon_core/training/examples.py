@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recon_core.physics.encodings import Sense
+from recon_core.physics.encodings import CartesianEncoding
 from recon_core.physics.fourier import power, to_image
-from recon_core.physics.preparation import mix, pose, to_virtual_coils
+from recon_core.physics.preparation import mix, prepare
 from recon_core.physics.problem import Problem
 from recon_core.physics.sampling import Mask
+from recon_core.runtime.reading import read_batch
 from recon_core.simulation.fields import Rng, log_uniform
 from recon_core.simulation.masks import calibration_lines, random_lines, random_points
 from recon_core.simulation.scans import add_noise, random_scan
@@ -72,14 +73,14 @@ class Examples:
             mask = random_lines(rng, count, scan.acceleration, scan.calibration * embedded)[:, None]
         maps, eigenvalues, truth = (
             array[..., columns, lines].contiguous()
-            for array in (whole.sense.maps, whole.eigenvalues, truth)
+            for array in (whole.encoding.maps, whole.eigenvalues, truth)
         )
-        sense = Sense(maps, torch.from_numpy(np.fft.ifftshift(mask.T)).to(self.device))
+        encoding = CartesianEncoding.of(maps, mask[None])
         # Without a noise scan, noise from the body stays stronger in the first virtual coils.
         excess = rng.uniform(0, 0.7) * (rng.random() < UNWHITENED_SHARE)
         gains = 1 + excess * torch.linspace(1, 0, truth.shape[1], device=self.device) ** 2
-        data = sense.sample(add_noise(truth, rng, scan.noise * gains[:, None, None]))
-        return Example(Problem(sense, data, eigenvalues, whole.noise, whole.scale), truth)
+        data = encoding.sample(add_noise(truth, rng, scan.noise * gains[:, None, None]))
+        return Example(Problem(encoding, data, eigenvalues, whole.noise, whole.scale), truth)
 
     def _simulate(self, number: int) -> _Scan:
         rng = np.random.default_rng([self.seed, 0, number])
@@ -94,9 +95,9 @@ class Examples:
         mask: Mask = random_lines(rng, lines, acceleration, calibration)
         noise = log_uniform(rng, *NOISE_RANGE)
         measured = add_noise(kspace, rng, noise).numpy() * mask[:, None]
-        virtual = to_virtual_coils(Measurements(measured[None]), self.device)
-        problem = pose(virtual)
-        truth = to_image(mix(virtual.mixing, kspace[None].to(self.device)).mT) / problem.scale
+        problem = prepare(read_batch(Measurements(measured[None])), self.device)
+        assert problem.mixing is not None
+        truth = to_image(mix(problem.mixing, kspace[None].to(self.device)).mT) / problem.scale
         return _Scan(
             Example(problem, truth), noise / problem.scale.item(), acceleration, calibration
         )

@@ -52,4 +52,4 @@ class MoDLTraining:
 
 def _error(model: nn.Module, example: Example, unrolls: int) -> Tensor:
     problem = example.problem.cropped()
-    return power(model(problem, unrolls) - problem.sense.combine(example.truth)).sum(1).mean()
+    return power(model(problem, unrolls) - problem.encoding.combine(example.truth)).sum(1).mean()

@@ -54,5 +54,5 @@ class SamplerTuning:
         assert isinstance(model, GuidedPrior)
         x = sample(model, example.problem, cg_steps=cg_steps)
         magnitudes = [(power(image).sum(1) + 1e-8).sqrt() for image in (x, example.truth)]
-        complex_error = power(x - example.problem.sense.combine(example.truth)).sum(1).mean()
+        complex_error = power(x - example.problem.encoding.combine(example.truth)).sum(1).mean()
         return (magnitudes[0] - magnitudes[1]).square().mean(), complex_error

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from recon_core import Measurements
+from recon_core.runtime.reading import read_batch
 from recon_core.simulation import head_kspace
 from recon_core.simulation.masks import uniform_lines
 
@@ -20,6 +22,10 @@ def scan(shape=(64, 56), coils=6, slices=1, noise=0.01, acceleration=3, calibrat
     mask = uniform_lines(shape[0], acceleration, min(calibration, shape[0]))
     kspace = head_kspace(slices, coils, shape, noise, seed) * mask[:, None]
     return kspace, rss(head_kspace(slices, coils, shape, 0.0, seed))
+
+
+def batch_of(kspace, noise=None):
+    return read_batch(Measurements(kspace, noise=noise))
 
 
 def psnr(image, truth):

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from recon_core import Measurements, Options, reconstruct
+from recon_core import Options, reconstruct
 from recon_core.methods.biasrecon import adaptation
 from recon_core.physics.preparation import prepare
 from recon_core.physics.solvers import Adam
 from recon_core.prior.files import PACKAGED, load_model
-from tests.recon_core.scans import scan
+from tests.recon_core.scans import batch_of, scan
 
 
 def test_gamma_falls_as_noise_rises():
@@ -45,7 +45,7 @@ def test_fpc_repairs_a_miscalibrated_prior(monkeypatch):
         return forward(x, conditions, 0.6 * (torch.ones(3, 2) if delta is None else delta), *rest)
 
     monkeypatch.setattr(prior.network, "forward", weak_skips)
-    problem = prepare(Measurements(scan((128, 96), 8)[0]), torch.device("cpu"))
+    problem = prepare(batch_of(scan((128, 96), 8)[0]), torch.device("cpu"))
     adapted, plain = (
         adaptation.fit_adaptation(prior, [problem], 80, Options(fpc=on, rpa=False))
         for on in (True, False)
@@ -75,7 +75,7 @@ def test_the_fit_never_sees_the_samples_that_judge_it(monkeypatch, acceleration)
 @pytest.mark.parametrize("probes", [1, 3])
 def test_a_fit_that_has_not_moved_ties_with_the_trials_yardstick(monkeypatch, probes):
     prior = load_model(PACKAGED / "sampler.safetensors", torch.device("cpu")).module
-    problems = [prepare(Measurements(scan(seed=n)[0]), torch.device("cpu")) for n in range(probes)]
+    problems = [prepare(batch_of(scan(seed=n)[0]), torch.device("cpu")) for n in range(probes)]
     monkeypatch.setattr(adaptation, "DELTA_RATE", 0.0)
     monkeypatch.setattr(adaptation, "GAMMA_RATE", 0.0)
     errors = []

@@ -10,7 +10,7 @@ from recon_core.physics.noise import whitening
 from recon_core.physics.preparation import noise_level, prepare
 from recon_core.simulation import head_kspace
 from recon_core.simulation.fields import complex_normal
-from tests.recon_core.scans import coil_images, psnr, rss, scan
+from tests.recon_core.scans import batch_of, coil_images, psnr, rss, scan
 
 CPU = torch.device("cpu")
 
@@ -64,7 +64,7 @@ def test_a_noise_scan_silences_a_noisy_coil():
 
 @pytest.mark.parametrize("acceleration", [1, 4])
 def test_noise_and_scale_come_from_the_acquired_lines_alone(acceleration):
-    batch = Measurements(scan((128, 128), 8, noise=0.03, acceleration=acceleration)[0])
+    batch = batch_of(scan((128, 128), 8, noise=0.03, acceleration=acceleration)[0])
     problem = prepare(batch, CPU)
     assert (problem.noise * problem.scale).item() == pytest.approx(0.03, rel=0.12)
     assert noise_level(batch, CPU) == pytest.approx(problem.noise.item(), rel=0.01)
@@ -72,5 +72,5 @@ def test_noise_and_scale_come_from_the_acquired_lines_alone(acceleration):
 
 def test_many_coils_are_compressed_without_loss():
     kspace, truth = scan((64, 48), coils=128, noise=0.001, acceleration=2)
-    assert prepare(Measurements(kspace), CPU).data.shape[1] == 16
+    assert prepare(batch_of(kspace), CPU).data.shape[1] == 16
     assert psnr(reconstruct(kspace, "sense").image, truth) > 35

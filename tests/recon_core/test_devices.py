@@ -7,31 +7,33 @@ import numpy as np
 import pytest
 import torch
 
-from recon_core import Measurements, Options, reconstruct, reconstruct_each
+from recon_core import Measurements, Options, jobs, reconstruct, reconstruct_each
 from recon_core.methods.biasrecon.network import GuidedPrior
 from recon_core.methods.biasrecon.sampler import sample
 from recon_core.methods.linear import RegularisedSense
+from recon_core.physics.coil_images import coil_images, combine
 from recon_core.physics.preparation import prepare
 from recon_core.prior import denoiser
-from recon_core.runtime import batch
-from recon_core.runtime.execution import local_executor
-from tests.recon_core.scans import psnr, scan
+from recon_core.runtime import execution
+from recon_core.types import Extent, OutputGrid
+from tests.recon_core.scans import batch_of, psnr, scan
 
 
 @pytest.mark.parametrize("noise", [None, np.eye(6, dtype=np.complex64)])
 def test_no_tensor_is_on_the_wrong_device_and_none_is_read_back(noise):
     """Meta tensors refuse to mix with the CPU's, and have no values for the host to wait for."""
     meta = torch.device("meta")
-    problem = prepare(Measurements(scan(slices=2)[0], noise=noise), meta)
+    problem = prepare(batch_of(scan(slices=2)[0], noise=noise), meta)
     x = sample(GuidedPrior(steps=2).to(meta), problem, torch.ones(3, 2, device=meta), cg_steps=2)
-    assert problem.image(x, denoise=True).device == meta
+    grid = OutputGrid(Extent(128, 100), Extent(56, 50))
+    assert combine(coil_images(problem, x, "medium"), problem.scale, grid).device == meta
 
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 def test_cuda_agrees_with_the_cpu():
     kspace, truth = scan((128, 96), 8, slices=3)
-    maps = [prepare(Measurements(kspace), torch.device(d)).sense.maps for d in ("cpu", "cuda")]
+    maps = [prepare(batch_of(kspace), torch.device(d)).encoding.maps for d in ("cpu", "cuda")]
     # Virtual coils have arbitrary signs, so compare magnitudes.
     difference = (maps[0][:, 0].abs() - maps[1][:, 0].abs().cpu()).amax(1).mT.numpy()
     assert np.abs(difference[truth > 0.15]).max() < 0.01
@@ -61,15 +63,39 @@ def test_running_out_of_memory_halves_the_batch(monkeypatch):
     np.testing.assert_allclose(np.abs(reconstruct(kspace, "sense").image), abs(expected), atol=1e-3)
 
 
-def test_an_executor_gives_the_same_pixels_and_the_thread_count_is_left_alone():
-    kspace, _ = scan((200, 180), 4, slices=2)
-    threads = torch.get_num_threads()
-    local = reconstruct(kspace).image
-    assert torch.get_num_threads() == threads
-    with local_executor(torch.device("cpu"), 2) as executor:
-        np.testing.assert_array_equal(reconstruct(kspace, executor=executor).image, local)
-    with ThreadPoolExecutor(1) as executor:  # With other threads per batch, sums round otherwise.
-        np.testing.assert_allclose(reconstruct(kspace, executor=executor).image, local, atol=1e-3)
+@pytest.mark.parametrize("slices", [1, 2])
+def test_pixels_depend_on_neither_the_thread_count_nor_the_executor(slices):
+    kspace, _ = scan((200, 180), 4, slices=slices)
+    results, before = [], torch.get_num_threads()
+    try:
+        for threads, executor in ((1, None), (3, None), (2, ThreadPoolExecutor(1))):
+            torch.set_num_threads(threads)
+            results.append(reconstruct(kspace, executor=executor))
+            assert torch.get_num_threads() == threads
+            assert ThreadPoolExecutor(1).submit(torch.get_num_threads).result() == threads
+    finally:
+        torch.set_num_threads(before)
+    for result in results[1:]:
+        np.testing.assert_array_equal(result.image, results[0].image)
+        assert result.adaptation == results[0].adaptation
+
+
+@pytest.mark.parametrize(("limit", "batches"), [(1, 1), (500_000, 3)])
+def test_what_is_in_flight_on_an_executor_is_bounded_in_bytes(monkeypatch, limit, batches):
+    """A batch takes 163 kB here. One is always let through."""
+    monkeypatch.setattr(execution, "CPU_BATCH_PIXELS", 1)
+    monkeypatch.setattr(execution, "MAX_BYTES_IN_FLIGHT", limit, raising=False)
+    steps = []
+
+    class Counting(ThreadPoolExecutor):
+        def submit(self, *task):
+            steps.append(1)
+            return super().submit(*task)
+
+    kspace, _ = scan(slices=8)
+    with Counting(1) as executor:
+        reconstruct(kspace, "zero-filled", executor=executor, progress=lambda n: steps.append(-n))
+    assert np.cumsum(steps).max() == batches
 
 
 def test_methods_together_share_the_maps_and_give_their_own_pixels(monkeypatch):
@@ -77,9 +103,7 @@ def test_methods_together_share_the_maps_and_give_their_own_pixels(monkeypatch):
     methods = ("biasrecon", "sense", "zero-filled")
     alone = [reconstruct(kspace, method) for method in methods]
     prepared = []
-    monkeypatch.setattr(
-        batch, "prepare", lambda *all: prepared.append(len(all[0])) or prepare(*all)
-    )
+    monkeypatch.setattr(jobs, "prepare", lambda *all: prepared.append(len(all[0])) or prepare(*all))
     together = reconstruct_each(Measurements(kspace), list(map(Options, methods)))
     assert sum(prepared) == 3
     for ours, theirs in zip(together, alone, strict=True):

@@ -4,13 +4,12 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from recon_core import Measurements
 from recon_core.methods.biasrecon import graphs
 from recon_core.methods.biasrecon.network import GuidedPrior
 from recon_core.methods.biasrecon.sampler import sample
 from recon_core.physics.preparation import prepare
 from recon_core.prior import winograd
-from tests.recon_core.scans import scan
+from tests.recon_core.scans import batch_of, scan
 
 NEEDS_CUDA = [
     pytest.mark.gpu,
@@ -39,7 +38,7 @@ def test_a_replay_follows_its_own_scan_and_fit(monkeypatch, device, record):
     results = []
     for n in range(6):
         kspace, _ = scan((32, 24), 4, noise=0.01 * (1 + n), acceleration=2 + n % 2, seed=n)
-        problem = prepare(Measurements(kspace), torch.device(device))
+        problem = prepare(batch_of(kspace), torch.device(device))
         fit = (torch.full((2, 2), 1 - 0.1 * n, device=device), problem.noise * 2, 1.0 + n)
         if n == graphs.SIGHTINGS:
             direct.clear()

@@ -10,6 +10,7 @@ from recon_core.methods.ddim import STEPS, Trajectory
 from recon_core.methods.paper_fpc import PriorCalibration, split
 from recon_core.physics.preparation import prepare
 from recon_core.prior.files import PACKAGED, load_model
+from tests.recon_core.scans import batch_of
 from tests.research import accelerated, head_case, relative_error
 
 CPU = torch.device("cpu")
@@ -32,7 +33,7 @@ def paper(scan):
 
 
 def problem_of(kspace):
-    return prepare(Measurements(kspace), CPU).cropped()
+    return prepare(batch_of(kspace), CPU).cropped()
 
 
 def zero_filled_error(kspace, truth):
@@ -77,7 +78,7 @@ def test_the_tv_step_agrees_with_scikit_image():
 def test_the_trajectory_keeps_the_noise_level_that_it_tells_the_prior(scan):
     problem = problem_of(scan[0])
     clean, seen = problem.zero_filled, []
-    trajectory = Trajectory(None, problem, 0, [0])
+    trajectory = Trajectory(None, problem, 0)
     for _ in range(STEPS - 1):
         seen.append(torch.view_as_real(trajectory.x - clean).std() / trajectory.sigma)
         trajectory.advance(clean, clean)
@@ -120,7 +121,7 @@ def test_rpa_alone_leaves_delta_at_one(scan):
     [([1] * 9, False), ([1] * 5 + [0.998] * 5, False), ([9] + [1] * 5 + [0.9995] * 5, True)],
 )
 def test_rpas_early_stop(scan, losses, stops):
-    rpa = paper_rpa.ParameterAdaptation(Trajectory(None, problem_of(scan[0]), 0, [0]), None)
+    rpa = paper_rpa.ParameterAdaptation(Trajectory(None, problem_of(scan[0]), 0), None)
     rpa.losses = losses
     assert rpa.has_converged == stops
 
@@ -129,10 +130,10 @@ def test_rpas_early_stop(scan, losses, stops):
 def test_the_split_is_complementary_and_keeps_the_centre(mask):
     problem = problem_of(accelerated(mask)[0])
     given, held_out = split(problem, np.random.default_rng(0))
-    sampled = problem.sense.mask.expand_as(given.sense.mask)
-    assert torch.equal(given.sense.mask ^ held_out.sense.mask, sampled)
-    assert held_out.sense.mask.sum() / sampled.sum() == pytest.approx(0.4, abs=0.01)
-    assert given.sense.mask.roll((2, 2), (0, 1))[:4, :4].all()
+    sampled = problem.encoding.mask.expand_as(given.encoding.mask)
+    assert torch.equal(given.encoding.mask ^ held_out.encoding.mask, sampled)
+    assert held_out.encoding.mask.sum() / sampled.sum() == pytest.approx(0.4, abs=0.01)
+    assert given.encoding.mask[0, 0].roll((2, 2), (0, 1))[:4, :4].all()
     torch.testing.assert_close(given.zero_filled + held_out.zero_filled, problem.zero_filled)
 
 
@@ -147,7 +148,7 @@ def test_fpc_lowers_the_held_out_error_of_a_spoilt_prior(scan):
     given, held_out = split(problem_of(scan[0]), np.random.default_rng(0))
     errors = []
     for rate in (0, 0.01):
-        fpc = PriorCalibration(Trajectory(spoilt, given, 0, [0]), held_out)
+        fpc = PriorCalibration(Trajectory(spoilt, given, 0), held_out)
         fpc._optimiser.rate = rate
         for _ in range(STEPS):
             fpc.update(torch.tensor(1.0))

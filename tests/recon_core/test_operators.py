@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from recon_core.physics.encodings import Sense
-from recon_core.physics.fourier import to_image, to_kspace
+from recon_core.physics.encodings import CartesianEncoding
+from recon_core.physics.fourier import resampled, to_image, to_kspace
 from recon_core.physics.problem import Problem
-from recon_core.physics.solvers import conjugate_gradient
+from recon_core.physics.solvers import conjugate_gradient, fit_data
 from recon_core.simulation.fields import complex_normal
+from recon_core.types import Extent
 
 IMAGE, COILS = (2, 2, 5, 7), (2, 3, 5, 7)
 
@@ -16,10 +17,23 @@ def rng():
     return np.random.default_rng(0)
 
 
-@pytest.fixture(params=[1, 5], ids=["lines", "points"])
-def sense(request, rng):
-    mask = torch.from_numpy(rng.random((request.param, 7)) < 0.6)
-    return Sense(complex_normal(rng, 2, 2, 3, 5, 7) / 2, mask)
+def cartesian(rng, map_entries, mask_shape):
+    mask = torch.from_numpy(rng.random(mask_shape) < 0.6)
+    return CartesianEncoding(complex_normal(rng, map_entries, 2, 3, 5, 7) / 2, mask)
+
+
+# A new kind of encoding adds its line here.
+ENCODINGS = {
+    "lines": lambda rng: cartesian(rng, 2, (1, 1, 1, 7)),
+    "points": lambda rng: cartesian(rng, 2, (1, 1, 5, 7)),
+    "frames with their own lines": lambda rng: cartesian(rng, 1, (2, 1, 1, 7)),
+    "frames with their own points": lambda rng: cartesian(rng, 1, (2, 1, 5, 7)),
+}
+
+
+@pytest.fixture(params=ENCODINGS)
+def encoding(request, rng):
+    return ENCODINGS[request.param](rng)
 
 
 def assert_adjoint(forward, adjoint, domain, codomain, rng):
@@ -39,8 +53,34 @@ def assert_adjoint(forward, adjoint, domain, codomain, rng):
         ("normal", "normal", IMAGE, IMAGE),
     ],
 )
-def test_sense_adjoints(sense, forward, adjoint, domain, codomain, rng):
-    assert_adjoint(getattr(sense, forward), getattr(sense, adjoint), domain, codomain, rng)
+def test_every_encoding_has_its_adjoints(encoding, forward, adjoint, domain, codomain, rng):
+    assert_adjoint(getattr(encoding, forward), getattr(encoding, adjoint), domain, codomain, rng)
+
+
+def test_an_entry_of_a_batch_is_encoded_as_it_is_alone(encoding, rng):
+    x = complex_normal(rng, *IMAGE)
+    torch.testing.assert_close(encoding[1:].normal(x[1:]), encoding.normal(x)[1:])
+
+
+def test_a_split_holds_out_whole_outer_lines_of_each_frame(rng):
+    lines = rng.random((3, 64, 1)) < 0.5
+    lines[:, 24:40] = True
+    whole = CartesianEncoding.of(complex_normal(rng, 1, 2, 3, 5, 64), lines)
+    given, held_out = whole.split(rng, 0.25)
+    assert held_out.has_lines and torch.equal(given.mask ^ held_out.mask, whole.mask)
+    hidden = np.fft.fftshift(held_out.mask[:, 0, 0], -1)
+    assert not hidden[:, 24:40].any()
+    np.testing.assert_allclose(hidden.sum(1), (lines.sum((1, 2)) - 16) / 4, atol=1.5)
+
+
+@pytest.mark.parametrize("size", [15, 16])
+@pytest.mark.parametrize("library", [np.asarray, torch.from_numpy])
+def test_interpolation_keeps_a_waves_place_and_height(size, library):
+    def wave(count, step):
+        return np.exp(2j * np.pi * 3 * (np.arange(count) - count // 2) * step)
+
+    found = resampled(library(wave(size, 1 / size)), Extent(37, 30), 0)
+    np.testing.assert_allclose(found, wave(30, 1 / 37), atol=1e-9)
 
 
 def test_fourier_adjoint(rng):
@@ -53,9 +93,9 @@ def test_the_centre_is_half_the_size_rounded_down(shape):
     assert np.unravel_index(image.argmax(), shape) == (shape[0] // 2, shape[1] // 2)
 
 
-def test_normal_is_adjoint_after_forward_and_has_its_gradient(sense, rng):
+def test_normal_is_adjoint_after_forward_and_has_its_gradient(encoding, rng):
     x, weight = complex_normal(rng, *IMAGE).requires_grad_(), complex_normal(rng, *IMAGE)
-    fast, plain = sense.normal(x), sense.adjoint(sense.forward(x))
+    fast, plain = encoding.normal(x), encoding.adjoint(encoding.forward(x))
     torch.testing.assert_close(fast, plain)
     gradients = [torch.autograd.grad((y * weight).real.sum(), x)[0] for y in (fast, plain)]
     torch.testing.assert_close(*gradients)
@@ -73,10 +113,10 @@ def test_conjugate_gradient_leaves_zero_at_zero():
     assert not conjugate_gradient(lambda x: 2 * x, zero, 3, axes=(-1,)).any()
 
 
-def test_the_data_step_minimises_its_objective(sense, rng):
-    data, prior = sense.sample(complex_normal(rng, *COILS)), complex_normal(rng, *IMAGE)
+def test_the_data_step_minimises_its_objective(encoding, rng):
+    data, prior = encoding.sample(complex_normal(rng, *COILS)), complex_normal(rng, *IMAGE)
     spread = torch.from_numpy(rng.uniform(0.3, 1.5, IMAGE)).float()
-    problem = Problem(sense, data, spread, torch.ones(2), torch.ones(2))
-    x = problem.fit_data(prior, torch.tensor(3.0), 60, spread)
-    gradient = 3 * sense.adjoint(sense.forward(x) - data) + (x - prior) / spread**2
+    problem = Problem(encoding, data, spread, torch.ones(2), torch.ones(2))
+    x = fit_data(problem, prior, torch.tensor(3.0), 60, spread)
+    gradient = 3 * encoding.adjoint(encoding.forward(x) - data) + (x - prior) / spread**2
     assert gradient.abs().max() < 1e-3

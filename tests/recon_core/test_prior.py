@@ -6,7 +6,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from recon_core import InputError, Measurements, reconstruct
+from recon_core import InputError, reconstruct
 from recon_core.methods.biasrecon.network import GuidedPrior
 from recon_core.methods.biasrecon.sampler import sample
 from recon_core.physics.fourier import power
@@ -15,7 +15,7 @@ from recon_core.prior import unet, winograd
 from recon_core.prior.bands import scale_bands
 from recon_core.prior.files import PACKAGED, load_model, save_model
 from recon_core.simulation.fields import complex_normal
-from tests.recon_core.scans import scan
+from tests.recon_core.scans import batch_of, scan
 
 CPU = torch.device("cpu")
 SIGMA = torch.tensor([0.1])
@@ -128,7 +128,7 @@ def test_the_deepest_level_cannot_run_away():
     prior = deepcopy(load_model(PACKAGED / "sampler.safetensors", CPU).module)
     for branch in (prior.network.encode[-1], prior.network.middle, prior.network.decode[-1]):
         branch.first.kernel.mul_(8)
-    problem = prepare(Measurements(scan((96, 96))[0]), CPU)
+    problem = prepare(batch_of(scan((96, 96))[0]), CPU)
     assert sample(prior, problem).abs().max() < 1.5 * problem.zero_filled.abs().max() + 1
 
 

@@ -6,11 +6,13 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 import torch
+from scipy.ndimage import uniform_filter
 
 from recon_core import InputError, Measurements, Options, adapt, reconstruct, solve
-from recon_core.physics.fourier import crop
+from recon_core.physics.fourier import crop, to_kspace
 from recon_core.simulation import head_kspace
 from recon_core.simulation.masks import gaussian_points
+from recon_core.types import Cartesian, Extent, OutputGrid
 from tests.recon_core.scans import psnr, rss, scan
 
 CORE_METHODS = ["biasrecon", "sense", "zero-filled"]
@@ -44,7 +46,7 @@ def test_any_size_and_number_of_coils(seed):
     kspace, truth = scan(shape, coils, acceleration=2, seed=seed)
     image = reconstruct(kspace).image
     assert (image.shape, image.dtype) == (truth.shape, np.complex64)
-    assert psnr(image, truth) > psnr(rss(kspace), truth) - 0.5
+    assert psnr(image, truth) > psnr(rss(kspace), truth) + (3 if coils > 1 else 0.3)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 16), (16, 1), (2, 3), (5, 7)])
@@ -107,7 +109,13 @@ def test_an_empty_slice_stays_empty(method):
 
 def test_a_slice_of_noise_gains_no_structure():
     noisy, clean = scan(noise=0.02)[0], scan(noise=0.0)[0]
-    assert np.abs(reconstruct(noisy - clean).image).max() < rss(noisy - clean).max()
+    ours, plain = (
+        uniform_filter(image[0], 5, mode="wrap")
+        for image in (np.abs(reconstruct(noisy - clean).image), rss(noisy - clean))
+    )
+    # Averaging evens out noise, and leaves any spot or edge that the prior has drawn.
+    assert ours.std() < plain.std()
+    assert np.abs(ours - ours.mean()).max() < np.abs(plain - plain.mean()).max()
 
 
 def test_slices_may_be_sampled_differently():
@@ -152,6 +160,31 @@ def test_values_that_are_not_finite_are_refused(value):
 def test_bad_input_is_refused_with_its_cause(call, cause):
     with pytest.raises(InputError, match=cause):
         call(scan()[0])
+
+
+@pytest.mark.parametrize("method", CORE_METHODS)
+def test_packed_lines_give_the_pixels_of_k_space_with_its_zeros(method):
+    kspace, _ = scan(slices=2)
+    kspace[..., :9] = 0
+    lines = kspace[0].any((0, 2))
+    sampling = Cartesian(lines[None, None], (np.arange(56) >= 9)[None, None, None])
+    packed = Measurements(kspace[None][..., lines, :], sampling=sampling)
+    np.testing.assert_array_equal(
+        reconstruct(packed, method).image[0], reconstruct(kspace, method).image
+    )
+
+
+@pytest.mark.parametrize("method", CORE_METHODS)
+def test_interpolation_draws_no_dark_line_where_one_coils_phase_jumps(method):
+    """Each coil changes its sign in a uniform disc, where the other is at its strongest."""
+    y, x = np.mgrid[-16:16, -16:16]
+    angle = 2 * np.pi * (y + 0.5) / 32
+    coils = np.array([np.sin(angle), np.cos(angle)]) * np.exp(-((np.hypot(x, y) / 14) ** 8))
+    grid = OutputGrid(Extent(64, 64), Extent(64, 60))
+    kspace = to_kspace(coils[None].astype(np.complex64))
+    image = np.abs(reconstruct(Measurements(kspace, grid=grid), method).image[0])
+    assert image.shape == (64, 60)
+    np.testing.assert_allclose(image[12:53, 30], 1, atol=0.1)
 
 
 def test_the_adaptation_is_plain_json():

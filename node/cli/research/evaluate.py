@@ -139,8 +139,12 @@ def _cases(path: Path, count: int, domains: Domains, output: Path) -> Iterator["
         kspace, noise = series.measurements.kspace, series.measurements.noise
         if min(kspace.shape[2:]) < LEAST_SIDE:
             raise RefusedError(f"its matrix is smaller than {LEAST_SIDE} × {LEAST_SIDE}")
-        filled = [index for index in range(len(kspace)) if kspace[index].any()]
+        filled = [index for index in range(kspace.shape[0]) if kspace[index].any()]
         taken = min(count, len(filled))
         for index in (filled[(2 * n + 1) * len(filled) // (2 * taken)] for n in range(taken)):
-            parts = (f"{folder}/{path.name}", series.label, f"slice {index}" * (len(kspace) > 1))
+            parts = (
+                f"{folder}/{path.name}",
+                series.label,
+                f"slice {index}" * (kspace.shape[0] > 1),
+            )
             yield Case(", ".join(filter(None, parts)), domain, kspace[index].copy(), noise)

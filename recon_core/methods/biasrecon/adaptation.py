@@ -14,17 +14,16 @@ from torch import Tensor
 
 from recon_core.methods.biasrecon.graphs import sample_or_replay
 from recon_core.methods.biasrecon.network import GuidedPrior
-from recon_core.physics.encodings import Sense
-from recon_core.physics.fourier import centre, power
+from recon_core.physics.encodings import CartesianEncoding, upload
+from recon_core.physics.fourier import power
 from recon_core.physics.problem import Problem
-from recon_core.physics.sampling import Mask, full_centre
+from recon_core.physics.sampling import outside_calibration
 from recon_core.physics.solvers import TINY, Adam
-from recon_core.runtime.device import upload
-from recon_core.types import Adaptation, AdaptationStep, Options
+from recon_core.types import Adaptation, AdaptationStep, Mask, Options
 
 STRIP_COLUMNS = 32
 FIT_SHARE, TRIAL_SHARE = 0.15, 0.15
-LEAST_CENTRE, LEAST_OUTER_SAMPLES = 12, 4
+LEAST_OUTER_SAMPLES = 4
 MOST_UPDATES, SLICES_PER_UPDATE = 8, 20
 DELTA_RATE, GAMMA_RATE = 0.03, 0.5  # for one update; n updates go √n times as far
 TAU = 20.0  # the weight of the held-out error against ½ ‖δ − 1‖²
@@ -49,13 +48,17 @@ class _Predictor:
         self, given: Mask, held_out: list[Mask], delta: Tensor | None, log_gamma: Tensor
     ) -> list[Tensor]:
         """‖y − A x‖² / ‖y‖² on each held-out set, for x made from the given samples alone."""
+        maps = self.problem.encoding.maps
         inputs, *targets = (
-            self.problem.only(upload(np.fft.ifftshift(mask), self.noise.device))
+            self.problem.only(
+                CartesianEncoding(maps, upload(np.fft.ifftshift(mask)[None, None], maps.device))
+            )
             for mask in (given, *held_out)
         )
         x = sample_or_replay(self.prior, inputs, delta, self.noise, log_gamma.exp())
         return [
-            power(target.data - target.sense.forward(x)).sum() / (power(target.data).sum() + TINY)
+            power(target.data - target.encoding.forward(x)).sum()
+            / (power(target.data).sum() + TINY)
             for target in targets
         ]
 
@@ -99,15 +102,15 @@ def fit_adaptation(
     A longer series can afford more updates, which take the slices in turn.
     """
     rng = np.random.default_rng(options.seed)
-    strips = [_strip(_as_lines(probe)).compressed() for probe in probes]
+    strips = [_strip(_as_lines(probe)).compressed for probe in probes]
     predictors = [_Predictor(prior, strip, assumed_noise(strip, options.rpa)) for strip in strips]
     noise = torch.cat([strip.noise for strip in strips])
     assumed = torch.cat([predictor.noise for predictor in predictors])
     start_gamma = prior.schedule(noise, assumed).gamma[-1].median().item()
     noise_level = noise.median().item()
     ones = (1.0,) * (2 * prior.skips)
-    mask = np.fft.fftshift(strips[0].sense.mask.cpu().numpy())
-    outer = _outside_calibration(mask)
+    mask = np.fft.fftshift(strips[0].cartesian.mask[0, 0].cpu().numpy())
+    outer = outside_calibration(mask)
     if outer.sum() < LEAST_OUTER_SAMPLES:
         return Adaptation(noise_level, ones, start_gamma)
     trial = _draw(rng, outer, TRIAL_SHARE)
@@ -157,14 +160,6 @@ def fit_adaptation(
     )
 
 
-def _outside_calibration(mask: Mask) -> Mask:
-    """The samples that may be held out. The maps have seen the centre, and the image needs it."""
-    outer = mask.copy()
-    samples, lines = np.clip(full_centre(mask), np.minimum(LEAST_CENTRE, mask.shape), None)
-    outer[centre(mask.shape[0], samples), centre(mask.shape[1], lines)] = False
-    return outer
-
-
 def _draw(rng: np.random.Generator, pool: Mask, share: float) -> Mask:
     """A random share of the pool."""
     drawn = np.zeros_like(pool)
@@ -174,18 +169,20 @@ def _draw(rng: np.random.Generator, pool: Mask, share: float) -> Mask:
 
 def _as_lines(problem: Problem) -> Problem:
     """Lines that are all cut alike, as by an asymmetric echo, are whole lines of a softer image."""
-    mask = problem.sense.mask
-    lines = mask.any(0, keepdim=True)
-    if problem.sense.has_lines or not torch.equal(mask, lines & mask.any(1, keepdim=True)):
+    mask = problem.cartesian.mask
+    lines = mask.any(2, keepdim=True)
+    if problem.has_lines or not torch.equal(mask, lines & mask.any(3, keepdim=True)):
         return problem
-    sense = Sense(problem.sense.maps, lines)
-    return replace(problem, sense=sense, data=sense.sample(problem.sense.zero_fill(problem.data)))
+    encoding = CartesianEncoding(problem.encoding.maps, lines)
+    return replace(
+        problem, encoding=encoding, data=encoding.sample(problem.encoding.zero_fill(problem.data))
+    )
 
 
 def _strip(problem: Problem) -> Problem:
     """The run of columns with the most signal, if the columns are independent."""
     energy = power(problem.zero_filled).sum((0, 1, 3))
-    if not problem.sense.has_lines or len(energy) <= STRIP_COLUMNS:
+    if not problem.has_lines or len(energy) <= STRIP_COLUMNS:
         return problem
     start = int(energy.unfold(0, STRIP_COLUMNS, 1).sum(1).argmax())
     return problem.columns(slice(start, start + STRIP_COLUMNS))

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from recon_core.methods.biasrecon.network import GuidedPrior
 from recon_core.methods.biasrecon.sampler import sample
-from recon_core.physics.encodings import Sense
+from recon_core.physics.encodings import CartesianEncoding
 from recon_core.physics.problem import Problem
 
 Function = Callable[..., Tensor]
@@ -108,11 +108,11 @@ def sample_or_replay(
     def function(
         maps: Tensor, mask: Tensor, data: Tensor, eigenvalues: Tensor, noise: Tensor, *fit: Tensor
     ) -> Tensor:
-        posed = Problem(Sense(maps, mask), data, eigenvalues, noise, scale=noise)
+        posed = Problem(CartesianEncoding(maps, mask), data, eigenvalues, noise, scale=noise)
         assumed, factor, *gains = fit
         return sample(prior, posed, gains[0] if gains else None, assumed, factor, cg_steps)
 
-    inputs = [problem.sense.maps, problem.sense.mask, problem.data, problem.eigenvalues]
+    inputs = [problem.encoding.maps, problem.cartesian.mask, problem.data, problem.eigenvalues]
     inputs += [problem.noise, assumed_noise, gamma_factor * problem.noise.new_ones(())]
     inputs += [] if delta is None else [delta]
     is_small = len(problem.data) * problem.pixels <= MOST_PIXELS

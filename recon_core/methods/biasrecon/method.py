@@ -6,12 +6,13 @@ from torch import Tensor
 from recon_core.methods.base import Reconstructor
 from recon_core.methods.biasrecon.adaptation import assumed_noise, fit_adaptation
 from recon_core.methods.biasrecon.graphs import sample_or_replay
+from recon_core.physics.coil_images import CoilImages, coil_images
 from recon_core.physics.compression import SMALL_MATRIX
 from recon_core.physics.espirit import presence, signal_spread
-from recon_core.physics.preparation import prepare
+from recon_core.physics.preparation import Batch, prepare
 from recon_core.physics.problem import Problem
-from recon_core.runtime.batch import Batch
-from recon_core.types import Adaptation, Measurements
+from recon_core.physics.solvers import fit_data
+from recon_core.types import Adaptation
 
 # Per data step. Only small matrices and high accelerations gain from more.
 CG_STEPS, MORE_CG_STEPS = 6, 12
@@ -22,25 +23,25 @@ CLEAN_NOISE = 0.003
 class BiasRecon(Reconstructor):
     model_kinds = ("sampler",)
 
-    def adapt(self, probe: Measurements, slices: int) -> Adaptation:
+    def adapt(self, probe: Batch, images: int) -> Adaptation:
         assert self.model
         probes = (prepare(probe[n : n + 1], self.device) for n in range(len(probe)))
-        return fit_adaptation(self.model.module, probes, slices, self.options)
+        return fit_adaptation(self.model.module, probes, images, self.options)
 
-    def solve(self, batch: Batch, adaptation: Adaptation) -> Tensor:
+    def solve(self, problem: Problem, adaptation: Adaptation) -> CoilImages:
         assert self.model
-        problem = batch.problem
+        acceleration = 1 / problem.encoding.sampled_share.mean().item()
         delta = None
         if adaptation.delta_kept:
             delta = torch.tensor(adaptation.delta, device=self.device).reshape(-1, 2)
         noise = assumed_noise(problem, self.options.rpa)
-        needs_more = batch.acceleration > HIGH_ACCELERATION or problem.pixels <= SMALL_MATRIX
+        needs_more = acceleration > HIGH_ACCELERATION or problem.pixels <= SMALL_MATRIX
         steps = MORE_CG_STEPS if needs_more else CG_STEPS
         prior, factor = self.model.module, adaptation.gamma_factor
-        x = sample_or_replay(prior, batch.compressed, delta, noise, factor, steps)
-        if batch.acceleration < LIGHT_ACCELERATION:
+        x = sample_or_replay(prior, problem.compressed, delta, noise, factor, steps)
+        if acceleration < LIGHT_ACCELERATION:
             x = _refit_if_clean(problem, x)
-        return problem.image(x, denoise=True)
+        return coil_images(problem, x, self.options.denoising)
 
 
 def _refit_if_clean(problem: Problem, x: Tensor) -> Tensor:
@@ -50,6 +51,6 @@ def _refit_if_clean(problem: Problem, x: Tensor) -> Tensor:
     """
     cleared = x * presence(problem.eigenvalues)
     gamma = (0.01 / problem.noise) ** 2
-    refitted = problem.fit_data(cleared, gamma, MORE_CG_STEPS, signal_spread(problem.eigenvalues))
+    refitted = fit_data(problem, cleared, gamma, MORE_CG_STEPS, signal_spread(problem.eigenvalues))
     share = 1 / (1 + (problem.noise / CLEAN_NOISE) ** 4)
     return x + share.reshape(-1, 1, 1, 1) * (refitted - x)

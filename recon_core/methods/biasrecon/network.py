@@ -128,9 +128,9 @@ class GuidedPrior(nn.Module):
         return Estimate(image * phase, spread(eigenvalues, output[:, 4:]), memory)
 
 
-def scan_conditions(noise: Tensor, mask: Tensor) -> Tensor:
+def scan_conditions(noise: Tensor, sampled_share: Tensor) -> Tensor:
     """The noise level and the acceleration, [batch, 2]."""
-    acceleration = -(4 * mask.float().mean()).log()
+    acceleration = -(4 * sampled_share).log()
     return torch.stack([level_condition(3 * noise), acceleration.expand_as(noise)], 1)
 
 
