@@ -11,3 +11,11 @@ class DatabaseError(NodeError):
 
 class NewDatabaseError(NodeError):
     """The node has yet to make or upgrade the tables."""
+
+
+class StaleError(NodeError):
+    """A scan has changed since the caller looked at it."""
+
+
+class DamagedError(NodeError):
+    """A stored file is missing, unreadable, or not the one whose hash was recorded."""

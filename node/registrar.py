@@ -117,6 +117,7 @@ class Registrar(Stage):
             source=source.name,
             is_rebuilt=images_folder(self._settings.data_dir, entry.id, 1).exists(),
         )
+        scan.is_unconfirmed = scan.is_rebuilt
         session.add(scan)
         record(session, scan.id, "arrived", asdict(source) | {"at": arrival.at})
         return scan

@@ -33,3 +33,8 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def plural(count: int, noun: str) -> str:
+    """Such as "1 scan" or "3 scans"."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

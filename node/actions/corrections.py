@@ -10,11 +10,11 @@ from sqlalchemy.orm import Session
 from adapters.dicom.text import check_identity
 from adapters.dicom.uids import is_uid
 from adapters.scan import Identity
-from node.gate import release
+from node.gate import can_release, release
 from node.identity.exam import Header, identity_from_json
 from node.identity.matching import DoubtError, from_header
 from node.identity.settling import check_known_patient, identity_row, is_anothers_study, settle
-from node.records.deliveries import SENDING, withdraw
+from node.records.deliveries import withdraw
 from node.records.states import State
 from node.records.tables import Delivery, Scan, ScanIdentity
 from node.settings.file import Settings
@@ -80,6 +80,6 @@ def assign(
             continue
         settle(session, scan, identity, "operator", actor)
         stale += withdraw(session, scan, actor)
-        if scan.state in SENDING:
+        if can_release(scan):
             release(session, settings, scan, actor)
     return stale

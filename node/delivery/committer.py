@@ -10,10 +10,11 @@ from sqlalchemy.orm import Session, joinedload
 
 from adapters.pacs.commitment import Report, Requests
 from adapters.pacs.peer import PeerError, RejectedError, UnreachableError
+from node.gate import refresh
 from node.peers import dicom_peer
 from node.records.columns import now
 from node.records.database import Database
-from node.records.deliveries import due, enqueue, forgive, hold, note, postpone, refresh
+from node.records.deliveries import clear_failures, due, enqueue, hold, note, postpone
 from node.records.tables import Delivery, ImageDelivery
 from node.settings.delivery import Destination
 from node.settings.file import Settings
@@ -32,7 +33,7 @@ class Committer:
         stopping: Event,
         wake: Callable[[], None],
     ) -> None:
-        self._database, self._destination = database, destination
+        self._settings, self._database, self._destination = settings, database, destination
         self._stopping, self._wake = stopping, wake
         self._peer, self._listener = dicom_peer(settings, destination), settings.dicom
         self._awaited, self._answered = "", Event()
@@ -60,7 +61,7 @@ class Committer:
             if (delivery := session.scalar(asked)) is None:
                 return
             _apply(session, delivery, report)
-            refresh(session, delivery.series.scan)
+            refresh(session, self._settings, delivery.series.scan)
         if root == self._awaited:
             self._answered.set()
         self._wake()
@@ -73,7 +74,7 @@ class Committer:
                 return None
             if delivery.transaction_uid and delivery.commit_requests >= MOST_REQUESTS:
                 hold(session, delivery, delivery.error or self._silence())
-                refresh(session, delivery.series.scan)
+                refresh(session, self._settings, delivery.series.scan)
                 return None
             self._awaited = delivery.transaction_uid = delivery.transaction_uid or generate_uid(
                 None
@@ -98,7 +99,7 @@ class Committer:
             delivery = session.get_one(Delivery, delivery_id)
             if delivery.state == "delivered" and delivery.next_attempt_at:
                 (hold if isinstance(error, RejectedError) else postpone)(session, delivery, reason)
-                refresh(session, delivery.series.scan)
+                refresh(session, self._settings, delivery.series.scan)
 
     def _silence(self) -> str:
         return (
@@ -124,7 +125,7 @@ def _apply(session: Session, delivery: Delivery, report: Report) -> None:
             row.state, row.detail = "pending", f"commitment failed: {missing[uid]}"
     delivery.transaction_uid = delivery.next_attempt_at = None
     if not missing:
-        forgive(delivery)
+        clear_failures(delivery)
         delivery.state, delivery.committed_at = "committed", now()
         note(session, delivery, "committed", transaction_uid=report.transaction_uid)
         return

@@ -1,19 +1,21 @@
 """The threads that take a scan from its header and its images to every destination."""
 
+from functools import partial
 from threading import Event
 
 from sqlalchemy import select
 
 from adapters.pacs.commitment import Report
 from adapters.pacs.report_listener import ReportListener
+from node import gate
 from node.delivery.committer import Committer
 from node.delivery.issuer import Issuer
 from node.delivery.sender import Sender
 from node.identity.resolver import Resolver
 from node.peers import report_listener
 from node.records.database import Database
-from node.records.deliveries import hold, refresh
-from node.records.tables import Delivery
+from node.records.states import State
+from node.records.tables import Scan
 from node.settings.file import Settings
 from node.stage import Stage
 
@@ -32,7 +34,7 @@ class Courier:
         self._stopping = Event()
         self._listener: ReportListener | None = None
         self._committers: list[Committer] = []
-        self._strays_held = False
+        self._has_reviewed = False
         self._issuer = Issuer(settings, database, self.wake)
         self.stages = [
             Stage("identity", Resolver(settings, database, self.wake).step),
@@ -40,7 +42,9 @@ class Courier:
         ]
         for entry in settings.destinations:
             parts = settings, database, entry, self._stopping, self.wake
-            self.stages.append(Stage(f"delivery to {entry.name}", Sender(*parts).step))
+            self.stages.append(
+                Stage(f"delivery to {entry.name}", partial(self._send, Sender(*parts)))
+            )
             if entry.commitment:
                 self._committers.append(committer := Committer(*parts))
                 self.stages.append(Stage(f"commitment by {entry.name}", committer.step))
@@ -68,20 +72,24 @@ class Courier:
         for committer in self._committers:
             committer.take(report)
 
+    def _send(self, sender: Sender) -> bool:
+        return self._has_reviewed and sender.step()
+
     def _issue(self) -> None:
-        if not self._strays_held:
-            self._hold_strays()
-            self._strays_held = True
+        if not self._has_reviewed:
+            self._review()
+            self._has_reviewed = True
+            self.wake()
         self._issuer.step()
 
-    def _hold_strays(self) -> None:
-        """Deliveries to a destination that has left the settings would wait for ever."""
-        names = [entry.name for entry in self._settings.destinations]
-        strays = (
-            select(Delivery).filter_by(state="pending").where(Delivery.destination.not_in(names))
-        )
-        reason = "no longer configured; `biasrecon scan retry` sends to the present destinations"
-        with self._database.write() as session:
-            for delivery in session.scalars(strays).all():
-                hold(session, delivery, reason)
-                refresh(session, delivery.series.scan)
+    def _review(self) -> None:
+        """The settings may have changed since the last start, or the records been restored."""
+        waiting = select(Scan.id).where(Scan.state.in_([State.DELIVERING, State.HELD]))
+        with self._database.read() as session:
+            scan_ids = session.scalars(waiting).all()
+        for scan_id in scan_ids:
+            with self._database.write() as session:
+                scan = session.get_one(Scan, scan_id)
+                scan.is_verified = False
+                if gate.holds(self._settings, scan):
+                    gate.refresh(session, self._settings, scan)

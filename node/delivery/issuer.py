@@ -2,27 +2,23 @@
 
 from collections.abc import Callable
 
-from safetensors import SafetensorError
-from sqlalchemy import select
+from sqlalchemy import Text, cast, select
 
 from adapters.scan import RefusedError
+from node import gate
 from node.delivery import outbox
-from node.errors import DatabaseError
-from node.identity.settling import identity_row
+from node.errors import DamagedError, DatabaseError
 from node.records.database import Database
-from node.records.deliveries import refresh
-from node.records.events import move
 from node.records.states import State
-from node.records.tables import Delivery, Scan, ScanIdentity, Series
+from node.records.tables import Scan, ScanIdentity
 from node.settings.file import Settings
 from node.stage import describe_for_log
 
-_QUEUED = Series.deliveries.any(Delivery.state == "pending") & (Series.run == Scan.run)
 _READY = (
     select(Scan.id)
     .join(ScanIdentity)
     .where(Scan.state == State.DELIVERING, ScanIdentity.status == "settled")
-    .where(~Scan.series.any(_QUEUED))
+    .where(cast(Scan.to_issue, Text) != "[]")
     .order_by(Scan.received_at)
 )
 
@@ -41,32 +37,31 @@ class Issuer:
                 self._issue(scan_id)
             except (OSError, DatabaseError) as error:
                 fault = error
+            except DamagedError as error:
+                self._hold(scan_id, f"its images are damaged: {error}; restore the file")
             except Exception as error:
-                self._hold(scan_id, error)
+                cause = str(error) if isinstance(error, RefusedError) else describe_for_log(error)
+                self._hold(scan_id, f"no DICOM files could be made, as {cause}")
         if fault:
             raise fault
 
     def _issue(self, scan_id: str) -> None:
         with self._database.read() as session:
             scan = session.get_one(Scan, scan_id)
-            plan = outbox.plan(session, scan, outbox.route(self._settings, scan))
-        if not plan.destinations:
-            raise RefusedError("no destination is configured")
-        issued = outbox.write_files(self._settings.data_dir, plan)
+            seen = scan.version
+            is_held = any(hold.destination is None for hold in gate.holds(self._settings, scan))
+            plan = None if is_held else outbox.plan(session, self._settings, scan)
+        issued = outbox.write_files(self._settings.data_dir, plan) if plan else []
         with self._database.write() as session:
             scan = session.get_one(Scan, scan_id)
-            planned = State.DELIVERING, plan.run, plan.revision
-            if (scan.state, scan.run, identity_row(scan).revision) == planned:
+            if plan and scan.state == State.DELIVERING and scan.version == seen:
                 outbox.enter(session, scan, plan, issued)
-                refresh(session, scan)
+            gate.refresh(session, self._settings, scan)
         self._wake()
 
-    def _hold(self, scan_id: str, error: Exception) -> None:
-        cause = str(error) if isinstance(error, RefusedError) else describe_for_log(error)
-        if isinstance(error, SafetensorError):
-            cause = "its images are damaged"
-        reason = f"no DICOM files could be made, as {cause}; `scan retry` or `scan reprocess` it"
+    def _hold(self, scan_id: str, detail: str) -> None:
         with self._database.write() as session:
             scan = session.get_one(Scan, scan_id)
             if scan.state == State.DELIVERING:
-                move(session, scan, State.HELD, reason)
+                scan.faults = [*scan.faults, outbox.fault(gate.Code.DAMAGED, detail)]
+                gate.refresh(session, self._settings, scan)

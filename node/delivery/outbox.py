@@ -1,7 +1,6 @@
 """Issues a scan's DICOM files in three steps, so that the slow one needs no database."""
 
-import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import count
@@ -10,20 +9,22 @@ from pathlib import Path
 from sqlalchemy import func, insert, literal, select
 from sqlalchemy.orm import Session
 
-from adapters.dicom.images import FIRST_SERIES_NUMBER, SeriesFacts, load_all
+from adapters.dicom.images import FIRST_SERIES_NUMBER, SeriesFacts
 from adapters.dicom.series import WrittenSeries, write_series
-from adapters.durable import sync, write_durably
-from adapters.scan import Identity, RefusedError
+from adapters.durable import sync
+from adapters.scan import Identity
+from node.delivery.privacy import may_show_face, pseudonym_key
+from node.errors import DamagedError
+from node.gate import BY_RULE, Code
 from node.identity.settling import identity_row, settled_identity
-from node.records.columns import now
+from node.records.columns import Json, now
 from node.records.deliveries import current_series
 from node.records.events import record
-from node.records.folders import images_folder, key_file, outbox_folder
-from node.records.tables import Delivery, Image, ImageDelivery, Scan, Series
+from node.records.folders import outbox_folder
+from node.records.images import load_images
+from node.records.tables import Delivery, Image, ImageDelivery, Reconstruction, Scan, Series
 from node.settings.delivery import Destination, rule_for
 from node.settings.file import Settings
-
-_KEY_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class Plan:
     """What a scan lacks.
 
     Attributes:
-        copies: The copies to write: None for the clinical one, or a de-identified destination.
+        copies: The pseudonym key of each copy to write, by its destination. None for the clinical.
+        faults: Why destinations that were asked for are left out.
     """
 
     scan_id: str
@@ -41,7 +43,9 @@ class Plan:
     frame_uid: str
     first_number: int
     destinations: Sequence[Destination]
-    copies: set[str | None]
+    copies: Mapping[str | None, bytes | None]
+    reconstructions: Sequence[Reconstruction]
+    faults: Sequence[Json]
 
 
 @dataclass(frozen=True)
@@ -52,37 +56,64 @@ class Issued:
     copy: str | None
 
 
-def route(settings: Settings, scan: Scan) -> list[Destination]:
-    names = rule_for(settings.rules, scan.scanner, scan.protocol).destinations
-    return [entry for entry in settings.destinations if names is None or entry.name in names]
-
-
-def plan(session: Session, scan: Scan, destinations: Sequence[Destination]) -> Plan:
+def plan(session: Session, settings: Settings, scan: Scan) -> Plan:
+    """What the destinations in `scan.to_issue` lack."""
     row, existing = identity_row(scan), current_series(scan)
-    in_study = select(func.max(Series.number)).join(Scan).where(Scan.study_uid == row.study_uid)
-    unused = (session.scalar(in_study) or FIRST_SERIES_NUMBER - 1) + 1
+    written = {series.deidentified_for for series in existing}
+    destinations, copies, faults = [], {}, []
+    for name in _names(settings, scan):
+        if (entry := settings.destination(name)) is None:
+            faults.append(fault(Code.DESTINATION_CHANGED, "unknown until the node restarts", name))
+            continue
+        try:
+            if (copy := entry.copy_name) not in written:
+                copies[copy] = pseudonym_key(session, settings.data_dir, copy) if copy else None
+            destinations.append(entry)
+        except DamagedError as error:
+            faults.append(fault(Code.PSEUDONYM_KEY, str(error), name))
     return Plan(
         scan.id,
         scan.run,
         row.revision,
         settled_identity(row),
         row.frame_uid,
-        min((series.number for series in existing), default=unused),
+        min((series.number for series in existing), default=_next_number(session, row.study_uid)),
         destinations,
-        {entry.copy_name for entry in destinations}
-        - {series.deidentified_for for series in existing},
+        copies,
+        scan.last_run.reconstructions if scan.last_run else [],
+        faults,
     )
 
 
+def fault(code: Code, detail: str, destination: str | None = None) -> Json:
+    """An entry of `Scan.faults`."""
+    return {"code": code, "detail": detail, "destination": destination}
+
+
+def _names(settings: Settings, scan: Scan) -> list[str]:
+    names = set(scan.to_issue)
+    if BY_RULE in names:
+        chosen = rule_for(settings.rules, scan.scanner, scan.protocol).destinations
+        names.update(chosen or (entry.name for entry in settings.destinations))
+    return sorted(names - {BY_RULE})
+
+
+def _next_number(session: Session, study_uid: str) -> int:
+    """After the series that were sent into the study, and its scans' de-identified copies."""
+    highest = select(func.max(Series.number))
+    sent = highest.where(Series.study_uid == study_uid)
+    copied = highest.join(Scan).where(Scan.study_uid == study_uid, Series.superseded_at.is_(None))
+    return max(session.scalar(query) or FIRST_SERIES_NUMBER - 1 for query in (sent, copied)) + 1
+
+
 def write_files(data_dir: Path, plan: Plan) -> list[Issued]:
-    """Write the planned copies, and wait until they are on the disk."""
+    """Write the planned copies, and wait until they are on the disk. Raises DamagedError."""
     if not plan.copies:
         return []
-    keys = {copy: _pseudonym_key(data_dir, copy) if copy else None for copy in plan.copies}
     outbox, numbers, issued = outbox_folder(data_dir, plan.scan_id), count(plan.first_number), []
-    for images in load_all(images_folder(data_dir, plan.scan_id, plan.run)):
-        number = next(numbers)
-        for copy, key in keys.items():
+    for row in plan.reconstructions:
+        images, number = load_images(data_dir, row), next(numbers)
+        for copy, key in plan.copies.items():
             name = "-".join(filter(None, [f"{plan.run}.{plan.revision}", images.name, copy]))
             written = write_series(
                 images,
@@ -97,7 +128,7 @@ def write_files(data_dir: Path, plan: Plan) -> list[Issued]:
                 Issued(written, images.facts, (outbox / name).relative_to(data_dir), copy)
             )
     if not issued:
-        raise RefusedError("its images are missing")
+        raise DamagedError("none is on record")
     paths = [data_dir / one.folder / file.name for one in issued for file in one.written.files]
     folders = {path.parent for path in paths} | {outbox, outbox.parent, data_dir}
     with ThreadPoolExecutor(16) as pool:  # Syncs that wait together share one journal commit.
@@ -107,6 +138,9 @@ def write_files(data_dir: Path, plan: Plan) -> list[Issued]:
 
 def enter(session: Session, scan: Scan, plan: Plan, issued: Sequence[Issued]) -> None:
     """Record the new files, and queue each series for each destination that lacks it."""
+    served_now = {entry.name for entry in plan.destinations}
+    faults = [old for old in scan.faults if old["destination"] not in served_now]
+    scan.to_issue, scan.faults = [], faults + [new for new in plan.faults if new not in faults]
     for one in issued:
         _enter_series(session, scan, plan, one)
     for series in current_series(scan):
@@ -130,6 +164,7 @@ def _enter_series(session: Session, scan: Scan, plan: Plan, issued: Issued) -> N
         folder=issued.folder.as_posix(),
         image_count=len(written.files),
         deidentified_for=issued.copy,
+        may_show_face=may_show_face(issued.facts),
         deliveries=[],
     )
     scan.series.append(series)
@@ -149,13 +184,3 @@ def _enter_delivery(session: Session, series: Series, destination: str) -> None:
     session.flush()
     images = select(literal(delivery.id), Image.id).where(Image.series_id == series.id)
     session.execute(insert(ImageDelivery).from_select(["delivery_id", "image_id"], images))
-
-
-def _pseudonym_key(data_dir: Path, destination: str) -> bytes:
-    path = key_file(data_dir, destination)
-    if not path.exists():
-        path.parent.mkdir(mode=0o700, exist_ok=True)
-        write_durably(path, secrets.token_bytes(_KEY_BYTES))
-    if len(key := path.read_bytes()) < _KEY_BYTES:
-        raise RefusedError(f"the pseudonym key {path} is damaged")
-    return key

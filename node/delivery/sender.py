@@ -1,6 +1,5 @@
 """Works through one destination's queue, a series at a time."""
 
-import hashlib
 import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -15,11 +14,14 @@ from sqlalchemy.orm import Session
 from adapters.pacs.peer import PeerError, RejectedError, UnreachableError
 from adapters.pacs.store import Answer, Verdict, store
 from adapters.pacs.stow import stow
-from node.errors import NodeError
+from node.errors import DamagedError
+from node.gate import refresh
+from node.identity.settling import identity_row
 from node.peers import dicom_peer, web_peer
 from node.records.columns import now
 from node.records.database import Database
-from node.records.deliveries import due, forgive, hold, note, postpone, refresh
+from node.records.deliveries import clear_failures, due, hold, note, postpone
+from node.records.images import read_checked
 from node.records.tables import Delivery, Image, ImageDelivery
 from node.settings.delivery import Destination
 from node.settings.file import Settings
@@ -27,10 +29,6 @@ from node.settings.file import Settings
 NO_ROOM_PATIENCE = timedelta(hours=1)
 MOST_FAILURES = 5
 _RECORD_EVERY_S = 1.0
-
-
-class UnsendableError(NodeError):
-    """Files that must not go to this destination."""
 
 
 class Sender:
@@ -53,28 +51,28 @@ class Sender:
             return False
         with self._database.write() as session:
             delivery = session.get_one(Delivery, delivery.id)
+            refresh(session, self._settings, delivery.series.scan)
             if delivery.state != "pending":
+                return True
+            if identity_row(delivery.series.scan).status != "settled":
+                postpone(session, delivery, "waiting for the worklist")
                 return True
             delivery.attempts += 1  # From here on, a correction must assume that the PACS has it.
             series, images = delivery.series, _unsent(session, delivery)
         try:
-            if series.deidentified_for is None and self._destination.deidentified:
-                raise UnsendableError(
-                    "the files name the patient, but the destination is now de-identified; "
-                    "run `biasrecon scan retry`"
-                )
             self._send(delivery.id, self._settings.data_dir / series.folder, images)
-        except (PeerError, UnsendableError) as error:
+        except (PeerError, DamagedError) as error:
             self._record(delivery.id, {}, error)
         self._wake()
         return True
 
     def _send(self, delivery_id: int, folder: Path, images: Sequence[Row]) -> None:
         ids = {image.uid: image.id for image in images}
+        files = ((image.uid, read_checked(folder / image.file, image.sha256)) for image in images)
         heard: dict[int, Answer] = {}
         recorded_at = time.monotonic()
         try:
-            with closing(self._answers(_read(folder, images))) as answers:
+            with closing(self._answers(files)) as answers:
                 for answer in answers if images else ():
                     heard[ids[answer.uid]] = answer
                     if self._stopping.is_set():
@@ -101,18 +99,18 @@ class Sender:
             if delivery.state != "pending":
                 return False
             if any(answer.is_stored for answer in heard.values()):
-                forgive(delivery)
+                clear_failures(delivery)
             if error:
                 _after_error(session, delivery, error)
             elif failures := [answer for answer in heard.values() if not answer.is_stored]:
                 _after_failure(session, delivery, failures[0])
             elif not _unsent(session, delivery, limit=1):
                 self._finish(session, delivery)
-            refresh(session, delivery.series.scan)
+            refresh(session, self._settings, delivery.series.scan)
             return delivery.state == "pending"
 
     def _finish(self, session: Session, delivery: Delivery) -> None:
-        forgive(delivery)
+        clear_failures(delivery)
         delivery.state, delivery.delivered_at = "delivered", now()
         delivery.next_attempt_at = now() if self._destination.commitment else None
         note(session, delivery, "delivered", images=delivery.series.image_count)
@@ -124,21 +122,6 @@ def _unsent(session: Session, delivery: Delivery, limit: int | None = None) -> S
         ImageDelivery.delivery_id == delivery.id, ImageDelivery.state == "pending"
     )
     return session.execute(images.order_by(ImageDelivery.image_id).limit(limit)).all()
-
-
-def _read(folder: Path, images: Sequence[Row]) -> Iterator[tuple[str, bytes]]:
-    """Each file, checked to be the very one that its UID names."""
-    for image in images:
-        path = folder / image.file
-        try:
-            content = path.read_bytes()
-        except (FileNotFoundError, PermissionError):
-            content = b""
-        if hashlib.sha256(content).hexdigest() != image.sha256:
-            raise UnsendableError(
-                f"{path} is missing or changed; restore it, or run `biasrecon scan reprocess`"
-            )
-        yield image.uid, content
 
 
 def _record_answers(session: Session, delivery: Delivery, heard: dict[int, Answer]) -> None:
@@ -160,7 +143,7 @@ def _record_answers(session: Session, delivery: Delivery, heard: dict[int, Answe
 
 
 def _after_error(session: Session, delivery: Delivery, error: Exception) -> None:
-    if isinstance(error, RejectedError | UnsendableError):
+    if isinstance(error, RejectedError | DamagedError):
         hold(session, delivery, str(error))
         return
     waiting = [delivery]
@@ -180,6 +163,6 @@ def _after_failure(session: Session, delivery: Delivery, answer: Answer) -> None
         given_up = answer.verdict == Verdict.REFUSED or delivery.failures >= MOST_FAILURES
     reason = f"the PACS answered {answer.meaning}"
     if given_up:
-        hold(session, delivery, f"{reason}; see its log, then run `biasrecon scan retry`")
+        hold(session, delivery, f"{reason}; see its log")
     else:
         postpone(session, delivery, reason)

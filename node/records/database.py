@@ -18,7 +18,7 @@ from node.records.events import record_filings, write_head
 from node.records.tables import Owner
 from node.settings.file import Settings
 
-REVISION = "0001"
+REVISION = "0002"
 SQLITE_FILE = "audit.sqlite"
 _WAIT_SECONDS = 10
 _WRITER_LOCK = int.from_bytes(b"biasrecn")

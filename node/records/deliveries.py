@@ -1,4 +1,4 @@
-"""The moves of one delivery, and the scan's state that follows from all of them."""
+"""The moves of one delivery, and the deliveries of a scan."""
 
 import logging
 from datetime import datetime, timedelta
@@ -7,19 +7,17 @@ from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
 from node.records.columns import now
-from node.records.events import move, record
-from node.records.states import State
+from node.records.events import record
 from node.records.tables import Delivery, Scan, Series
 
-SENDING = (State.DELIVERING, State.DELIVERED, State.COMMITTED, State.HELD)
-FIRST_WAIT, LONGEST_WAIT = timedelta(seconds=1), timedelta(seconds=60)
+FIRST_WAIT, MAX_WAIT = timedelta(seconds=1), timedelta(seconds=60)
 
 log = logging.getLogger(__name__)
 
 
 def next_try(failing_since: datetime) -> datetime:
     """Waiting as long again as the trouble has lasted doubles the wait each time."""
-    return now() + min(max(now() - failing_since, FIRST_WAIT), LONGEST_WAIT)
+    return now() + min(max(now() - failing_since, FIRST_WAIT), MAX_WAIT)
 
 
 def due(destination: str, state: str) -> Select[Delivery]:
@@ -42,11 +40,12 @@ def current_deliveries(scan: Scan) -> list[Delivery]:
 def enqueue(delivery: Delivery) -> None:
     """Put a delivery at the end of its queue with a clean slate."""
     delivery.state, delivery.next_attempt_at = "pending", now()
+    delivery.queued_at = now()
     delivery.transaction_uid = delivery.delivered_at = delivery.committed_at = None
-    forgive(delivery)
+    clear_failures(delivery)
 
 
-def forgive(delivery: Delivery) -> None:
+def clear_failures(delivery: Delivery) -> None:
     delivery.error = delivery.failing_since = delivery.no_room_since = None
     delivery.failures = 0
 
@@ -63,6 +62,7 @@ def postpone(session: Session, delivery: Delivery, reason: str) -> None:
 
 
 def hold(session: Session, delivery: Delivery, reason: str) -> None:
+    """For a cause that only trying showed. The gate reports it from here on."""
     delivery.state, delivery.error, delivery.next_attempt_at = "held", reason, None
     note(session, delivery, "delivery held", reason=reason)
 
@@ -72,24 +72,9 @@ def note(session: Session, delivery: Delivery, kind: str, **data: object) -> Non
     record(session, delivery.series.scan_id, kind, where | data)
 
 
-def refresh(session: Session, scan: Scan) -> None:
-    """A scan is as far as its least advanced delivery."""
-    deliveries = current_deliveries(scan)
-    if scan.state not in SENDING or not deliveries:
-        return
-    states = {delivery.state for delivery in deliveries}
-    if "held" in states:
-        reasons = {d.destination: d.error for d in reversed(deliveries) if d.state == "held"}
-        reason = "; ".join(f"{name}: {reasons[name]}" for name in sorted(reasons))
-        move(session, scan, State.HELD, reason)
-    elif "pending" in states:
-        move(session, scan, State.DELIVERING)
-    else:
-        move(session, scan, State.DELIVERED if "delivered" in states else State.COMMITTED)
-
-
 def cancel(session: Session, scan: Scan) -> None:
     """Stop what is still to be sent or committed. A PACS keeps what it has."""
+    scan.to_issue, scan.faults = [], []
     for delivery in deliveries_in(scan, "pending", "held"):
         delivery.state = "cancelled"
     for delivery in deliveries_in(scan, "delivered", "cancelled"):

@@ -76,7 +76,10 @@ def move(
         return
     if state != old and state not in MOVES[old]:
         raise NodeError(f"scan {scan.id} is {old}, so it cannot become {state}")
+    if state != old:
+        scan.previous_state = old
     scan.state, scan.error, scan.updated_at = state, error, now()
+    scan.needs_person = state in NEEDS_REASON and not scan.duplicate_of  # A duplicate lost nothing.
     record(session, scan.id, "state", {"from": old, "to": state, "reason": reason}, actor)
     session.info.setdefault("moves", []).append((scan.id, state))
 

@@ -3,12 +3,17 @@
 from dataclasses import dataclass
 from datetime import date, datetime, time
 
-from sqlalchemy import ColumnElement, Select, select
+from sqlalchemy import ColumnElement, Select, select, true, union
 from sqlalchemy.orm import Session
 
 from node.errors import NodeError
 from node.records.states import State
 from node.records.tables import Image, Reconstruction, Run, Scan, Series
+
+NEED_A_PERSON = Scan.id.in_(
+    union(*(select(Scan.id).where(mark == true()) for mark in (Scan.needs_person, Scan.is_flagged)))
+)
+"""A union, since SQLite would read every row for an OR."""
 
 
 @dataclass(frozen=True)

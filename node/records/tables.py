@@ -1,13 +1,24 @@
 """The tables: scans, their runs, identities, DICOM files and deliveries, and the events."""
 
+import hashlib
+import json
+from collections.abc import Collection, Mapping
 from datetime import datetime
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from sqlalchemy import BigInteger, Enum, ForeignKey, Index, UniqueConstraint
-from sqlalchemy.orm import Mapped, mapped_column, relationship
+from sqlalchemy.orm import Mapped, mapped_column, relationship, validates
 
 from node.records.columns import Json, Key, Table, now, storable
-from node.records.states import State
+from node.records.states import DELIVERY_MOVES, IDENTITY_MOVES, DeliveryState, IdentityState, State
+
+_STATE = Enum(State, native_enum=False, length=16, values_callable=lambda s: list(map(str, s)))
+
+
+def _checked_move(moves: Mapping[Any, Collection[str]], old: str | None, new: str) -> str:
+    if old not in (None, new) and new not in moves[old]:
+        raise ValueError(f"there is no move from {old} to {new}")
+    return new
 
 
 class Scan(Table):
@@ -17,10 +28,8 @@ class Scan(Table):
     __table_args__ = (Index(None, "state", "received_at"),)
 
     id: Mapped[Key] = mapped_column(primary_key=True)
-    state: Mapped[State] = mapped_column(
-        Enum(State, native_enum=False, length=16, values_callable=lambda s: list(map(str, s))),
-        default=State.RECEIVING,
-    )
+    state: Mapped[State] = mapped_column(_STATE, default=State.RECEIVING)
+    previous_state: Mapped[State | None] = mapped_column(_STATE)
     error: Mapped[str | None]
     received_at: Mapped[datetime] = mapped_column(default=now, index=True)
     updated_at: Mapped[datetime] = mapped_column(default=now)
@@ -51,6 +60,21 @@ class Scan(Table):
     requested_method: Mapped[str | None]
     worker_deaths: Mapped[int] = mapped_column(default=0)
 
+    needs_person: Mapped[bool] = mapped_column(default=False, index=True)
+    """It is held, or gave no images and nobody has acknowledged that."""
+    is_flagged: Mapped[bool] = mapped_column(default=False, index=True)
+    """Its last run stood out from earlier ones, and nobody has acknowledged that."""
+    is_unconfirmed: Mapped[bool] = mapped_column(default=False)
+    """A restore or a rebuild may have lost an operator's decision about it."""
+    is_verified: Mapped[bool] = mapped_column(default=False)
+    """It was released under settings, perhaps newer than the node's, that verify its scanner."""
+    ai_released_run: Mapped[int | None]
+    """The run whose doubtful AI series a person has released."""
+    to_issue: Mapped[list[str]] = mapped_column(default=list)
+    """The destinations for which files have yet to be made and queued."""
+    faults: Mapped[list[Json]] = mapped_column(default=list)
+    """What kept files from being made: a `code`, a `detail` and perhaps a `destination`."""
+
     runs: Mapped[list["Run"]] = relationship(back_populates="scan", order_by="Run.number")
     identity: Mapped["ScanIdentity | None"] = relationship()
     series: Mapped[list["Series"]] = relationship(back_populates="scan", order_by="Series.id")
@@ -61,6 +85,23 @@ class Scan(Table):
     UNFILED: ClassVar[dict[str, str]] = dict.fromkeys(
         ["patient_id", "patient_name", "accession", "study_uid", "scanner", "protocol"], ""
     )
+
+    @property
+    def last_run(self) -> "Run | None":
+        """The last reconstruction that finished. An attempt that failed leaves it in place."""
+        return next((run for run in self.runs if run.number == self.run), None)
+
+    @property
+    def has_images(self) -> bool:
+        return bool(self.last_run and self.last_run.reconstructions)
+
+    @property
+    def version(self) -> str:
+        """Changes with all that an operator's decision about the scan rests on."""
+        whose = self.identity and (self.identity.status, self.identity.revision)
+        seen = [self.state, self.updated_at, self.error, self.run, whose, self.to_issue]
+        seen += [self.needs_person, self.is_flagged, self.is_unconfirmed, self.raw_removed_at]
+        return hashlib.sha256(json.dumps(seen, default=str).encode()).hexdigest()[:16]
 
     def filing(self) -> dict[str, str]:
         """What the scan is listed under. Each change of it becomes a `filed` event."""
@@ -148,8 +189,7 @@ class ScanIdentity(Table):
     __tablename__ = "identities"
 
     scan_id: Mapped[Key] = mapped_column(ForeignKey("scans.id"), primary_key=True)
-    status: Mapped[str] = mapped_column(default="pending", index=True)
-    """pending, settled or held."""
+    status: Mapped[str] = mapped_column(default=IdentityState.PENDING, index=True)
     reason: Mapped[str | None]
     source: Mapped[str | None]
     """header, worklist or operator."""
@@ -162,6 +202,10 @@ class ScanIdentity(Table):
     study_uid: Mapped[str] = mapped_column(default="", index=True)
     frame_uid: Mapped[str] = mapped_column(default="", index=True)
     updated_at: Mapped[datetime] = mapped_column(default=now)
+
+    @validates("status")
+    def _move(self, _: str, status: str) -> str:
+        return _checked_move(IDENTITY_MOVES, self.status, status)
 
 
 class Series(Table):
@@ -183,6 +227,9 @@ class Series(Table):
     """Relative to `data_dir`."""
     image_count: Mapped[int]
     deidentified_for: Mapped[str | None]
+    may_show_face: Mapped[bool] = mapped_column(default=False)
+    ai_doubt: Mapped[str | None]
+    """Why the data cannot carry this AI series."""
     superseded_at: Mapped[datetime | None]
     created_at: Mapped[datetime] = mapped_column(default=now)
 
@@ -217,8 +264,8 @@ class Delivery(Table):
     id: Mapped[int] = mapped_column(primary_key=True)
     series_id: Mapped[int] = mapped_column(ForeignKey("series.id"), index=True)
     destination: Mapped[str]
-    state: Mapped[str] = mapped_column(default="pending")
-    """pending, delivered, committed, held or cancelled."""
+    state: Mapped[str] = mapped_column(default=DeliveryState.PENDING)
+    queued_at: Mapped[datetime | None] = mapped_column(default=now)
     attempts: Mapped[int] = mapped_column(default=0)
     failures: Mapped[int] = mapped_column(default=0)
     """Answers in a row with a general failure status."""
@@ -235,6 +282,10 @@ class Delivery(Table):
 
     series: Mapped[Series] = relationship(back_populates="deliveries")
     images: Mapped[list["ImageDelivery"]] = relationship(order_by="ImageDelivery.image_id")
+
+    @validates("state")
+    def _move(self, _: str, state: str) -> str:
+        return _checked_move(DELIVERY_MOVES, self.state, state)
 
 
 class ImageDelivery(Table):

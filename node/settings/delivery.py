@@ -72,6 +72,7 @@ class Destination(Section):
     commitment: bool = False
     commitment_timeout_s: Seconds = 600
     deidentified: bool = False
+    allow_faces: bool = False
 
     @property
     def copy_name(self) -> str | None:
@@ -104,6 +105,7 @@ class Rule(Section):
 
     scanner: str = "*"
     protocol: str = "*"
+    skip: bool = False
     method: Method | None = None
     destinations: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     urgent: bool = False

@@ -62,6 +62,9 @@ class Settings(BaseSettings):
         """Work in progress. The node empties it at each start, so its name is no one else's."""
         return self.data_dir / SCRATCH
 
+    def destination(self, name: str) -> Destination | None:
+        return next((entry for entry in self.destinations if entry.name == name), None)
+
     def for_audit(self) -> dict[str, Any]:
         """What differs from the defaults. The database's address may hold a password."""
         return self.model_dump(mode="json", exclude_defaults=True, exclude={"database"})

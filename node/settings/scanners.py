@@ -1,6 +1,5 @@
 """Which `[[scanners]]` entry a scan belongs to, and what follows from it."""
 
-import json
 from collections.abc import Sequence
 
 from adapters.mrd.vendors import vendor_of
@@ -9,10 +8,6 @@ from node.settings.intake import ScannerEntry
 
 Entries = Sequence[ScannerEntry]
 MARKS = ("serial", "station", "model", "vendor")
-NO_ORIENTATION = (
-    "the raw data lacks direction vectors or a field of view, so the images' orientation and "
-    "size are unknown; make the converter write them"
-)
 
 
 def entry_for(entries: Entries, scanner: Scanner) -> ScannerEntry | None:
@@ -45,31 +40,7 @@ def conventions_for(entries: Entries, scanner: Scanner) -> Conventions:
     return usual
 
 
-def needs_reprocessing(entries: Entries, scanner: Scanner, fft_sign: int | None) -> bool:
-    """Whether the scanner's sign has changed since images were made with `fft_sign`."""
-    return fft_sign not in (None, conventions_for(entries, scanner).fft_sign)
-
-
-def orientation_hold(
-    entries: Entries, scanner: Scanner, has_orientation: bool | None, fft_sign: int | None
-) -> str | None:
-    """Why images from this scanner must not be sent. None if they may."""
-    if not has_orientation:
-        return NO_ORIENTATION
-    if needs_reprocessing(entries, scanner, fft_sign):
-        return (
-            "the scanner's fft_sign has changed since these images were made, so their "
-            "orientation is wrong; run `biasrecon scan reprocess`"
-        )
+def is_verified(entries: Entries, scanner: Scanner) -> bool:
+    """Whether its images' orientation is trusted. Data that names no vendor is simulated."""
     entry = entry_for(entries, scanner)
-    if not scanner.vendor or (entry and entry.orientation_verified):
-        return None
-    other_sign = -conventions_for(entries, scanner).fft_sign
-    mark = next(mark for mark in MARKS if getattr(scanner, mark))
-    return (
-        "this scanner's orientation is unverified: scan an asymmetric phantom and compare with "
-        "the scanner's own image (docs/scanner-setup.md), then add a [[scanners]] entry with "
-        f"{mark} = {json.dumps(getattr(scanner, mark), ensure_ascii=False)} and "
-        f"orientation_verified = true (and fft_sign = {other_sign} if the image is turned "
-        "by 180°), and run `biasrecon scan retry`"
-    )
+    return not scanner.vendor or bool(entry and entry.orientation_verified)

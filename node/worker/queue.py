@@ -25,10 +25,6 @@ from node.worker.messages import Died, Done, SeriesRecord
 
 MAX_DEATHS = 3
 SOFTWARE = f"biasrecon {version('biasrecon')}"
-_REBUILT = (
-    "its records were rebuilt from the spool, so it may have been sent, cancelled or given another "
-    "patient before; `biasrecon scan retry` sends it"
-)
 _WAITING = State.QUEUED, State.RECONSTRUCTING
 
 
@@ -87,15 +83,13 @@ def finish(
         reconstructions=rows,
     )
     session.add(run)
+    scan.is_flagged = run.has_outlier
     record(session, scan.id, "reconstructed", {"run": run.number, "sha256": run_fingerprint(run)})
     if not done.series:
         move(session, scan, State.STORED, "a noise measurement, kept for the scans that name it")
         return
     _publish(folder, home)
-    if scan.is_rebuilt and scan.run == 1:
-        move(session, scan, State.HELD, _REBUILT)
-    else:
-        release(session, settings, scan)
+    release(session, settings, scan)
 
 
 def _reject_duplicate(session: Session, scan: Scan, is_same: ColumnElement[bool]) -> bool:

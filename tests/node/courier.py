@@ -2,25 +2,43 @@
 
 import time
 from contextlib import closing
+from dataclasses import asdict
 from itertools import count
 
 import pytest
 from sqlalchemy import select
 
+from adapters.durable import file_sha256
 from adapters.scan import Protocol, Scanner
 from node.delivery.courier import Courier
 from node.gate import release
 from node.identity.exam import register
+from node.records.columns import now
 from node.records.database import Database
 from node.records.folders import images_folder
 from node.records.states import State
-from node.records.tables import Delivery, Event, Scan
+from node.records.tables import Delivery, Event, Reconstruction, Run, Scan
 from node.settings.file import load_settings
 from tests.images import PATIENT, make_images
 from tests.node.commands import biasrecon
 from tests.node.running import toml
 
 _numbers = count(1)
+
+
+def stored_run(data_dir, scan_id, made):
+    """Saves the series as a scan's first run."""
+    rows = []
+    for images in made:
+        file, facts = images.save(images_folder(data_dir, scan_id, 1)), images.facts
+        row = Reconstruction(series_index=facts.index, label=facts.label, outliers=[])
+        row.method, row.provenance = facts.provenance.method, asdict(facts.provenance)
+        row.file, row.file_sha256 = str(file.relative_to(data_dir)), file_sha256(file)
+        row.adaptation, row.timings, row.sampling, row.pixels_sha256 = {}, {}, {}, ""
+        rows.append(row)
+    run = Run(number=1, started_at=now(), finished_at=now(), software="", has_outlier=False)
+    run.settings, run.notes, run.reconstructions = {}, [], rows
+    return run
 
 
 class Site:
@@ -43,15 +61,19 @@ class Site:
         with closing(self.database):
             self.courier.stop()
 
-    def add(self, identity=PATIENT, shape=(3, 16, 12), scanner=None, protocol=None, name="mr1"):
+    def add(
+        self, identity=PATIENT, shape=(3, 16, 12), scanner=None, protocol=None, name="mr1", **more
+    ):
         """A scan whose AI and SENSE series have just been reconstructed."""
         scanner, protocol = scanner or Scanner(), protocol or Protocol(name="t2_tra")
         scan_id = f"scan-{next(_numbers)}"
-        for method in ("biasrecon", "sense"):
-            images = make_images(shape, method=method, scanner=scanner, protocol=protocol)
-            images.save(images_folder(self.settings.data_dir, scan_id, 1))
+        made = [
+            make_images(shape, method=method, scanner=scanner, protocol=protocol, **more)
+            for method in ("biasrecon", "sense")
+        ]
+        run = stored_run(self.settings.data_dir, scan_id, made)
         with self.database.write() as session:
-            scan = Scan(id=scan_id, state=State.RECONSTRUCTING, run=1)
+            scan = Scan(id=scan_id, state=State.RECONSTRUCTING, run=1, runs=[run])
             scan.scanner, scan.protocol = name, protocol.name
             session.add(scan)
             register(session, scan, identity, scanner, protocol)

@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import asdict
 
 from adapters.dicom.text import check_identity
 from adapters.scan import Identity, Protocol, RefusedError, Scan, Scanner
+from node import gate
 from node.cli.raw import Group, NoiseFile, OptionalConfig, RawFile, opened_scan, settings_of
 from node.pipeline import describe_file
+from node.records import tables
+from node.settings.delivery import rule_for
 from node.settings.file import Settings
-from node.settings.scanners import MARKS, orientation_hold
+from node.settings.scanners import MARKS, scanner_name
 from node.text import printable
 
 Lines = Iterator[tuple[str, str]]
@@ -23,7 +27,7 @@ def inspect(
         with opened_scan(file, settings, group, noise) as scan:
             _print(_header(scan.identity, scan.scanner, scan.protocol))
             _print(_contents(scan))
-            _print(_outcome(scan, settings))
+            _print(_outcome(scan, settings, config is not None))
     except RefusedError as error:
         with suppress(RefusedError):
             _print(_header(*describe_file(file, settings.limits)))
@@ -57,19 +61,35 @@ def _contents(scan: Scan) -> Lines:
         yield "Note", note
 
 
-def _outcome(scan: Scan, settings: Settings) -> Lines:
+def _outcome(scan: Scan, settings: Settings, is_configured: bool) -> Lines:
     if not scan.slice_count:
         yield "Outcome", "a noise measurement: kept for later scans, with no image"
         return
-    identity = scan.identity
-    holds = [orientation_hold(settings.scanners, scan.scanner, scan.has_orientation, None)]
+    name = scanner_name(settings.scanners, scan.scanner)
+    if rule_for(settings.rules, name, scan.protocol.name).skip:
+        yield "Outcome", "skipped by a rule: kept, with no image"
+        return
+    found = gate.holds(settings, _as_row(scan, settings))
+    if not is_configured:
+        found = [hold for hold in found if hold.code != gate.Code.NO_DESTINATION]
+    sent = "sent if the worklist has one order for it" if settings.worklist else "sent"
+    yield "Outcome", f"reconstructed and {'held' if found else sent}"
+    for hold in found:
+        yield "Held", str(hold)
+
+
+def _as_row(scan: Scan, settings: Settings) -> tables.Scan:
+    """The row that the node would have, as far as the file alone tells."""
+    identity, doubt = scan.identity, None
     if not (identity.patient_id and (identity.patient_name or settings.worklist)):
-        holds.append("the header does not name the patient; use `biasrecon scan assign`")
+        doubt = "the header does not name the patient"
     try:
         check_identity(identity)
     except RefusedError as error:
-        holds.append(str(error))
-    sent = "sent if the worklist has one order for it" if settings.worklist else "sent"
-    yield "Outcome", f"reconstructed and {'held' if any(holds) else sent}"
-    for hold in filter(None, holds):
-        yield "Held", hold
+        doubt = str(error)
+    return tables.Scan(
+        identity=tables.ScanIdentity(status="held" if doubt else "pending", reason=doubt),
+        scanner_details=asdict(scan.scanner),
+        has_orientation=scan.has_orientation,
+        faults=[],
+    )

@@ -24,7 +24,7 @@ from node.cli.raw import (
     settings_of,
 )
 from node.pipeline import reconstruct_scan
-from node.settings.scanners import orientation_hold
+from node.settings.scanners import is_verified
 from node.text import printable
 from recon_core.types import Method, Options
 
@@ -64,7 +64,7 @@ def recon(
             return
         companion = method is None and settings.reconstruction.conventional
         _write(scan, options, companion, output, file_sha256(file) + (group or ""))
-    if scan.has_orientation and orientation_hold(settings.scanners, scan.scanner, True, None):
+    if scan.has_orientation and not is_verified(settings.scanners, scan.scanner):
         print("note: this scanner's orientation is unverified; see docs/scanner-setup.md")
 
 

@@ -1,34 +1,44 @@
 """`biasrecon scan`: an operator's actions."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated
 
 import typer
-from sqlalchemy.orm import Session
 
 from node.actions import scans as actions
+from node.actions.guards import Operator
 from node.cli.options import By, Config, ScanId, actor
+from node.cli.scans import with_filters
 from node.cli.scans.assign import assign
-from node.errors import NodeError
+from node.errors import DatabaseError, NodeError
+from node.gate import Action
 from node.records.database import Database
-from node.records.search import find_scan
+from node.records.search import Filter
 from node.records.states import State
 from node.records.tables import Scan
-from node.settings.file import Settings, load_settings
-from node.text import printable
+from node.settings.file import load_settings
+from node.text import plural, printable
 from recon_core.types import Method
+
+ScanIds = Annotated[
+    list[str] | None, typer.Argument(metavar="[ID]...", help="Scans' ids, or their last parts.")
+]
+Reason = Annotated[str | None, typer.Option(help="Why, for the audit.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only print the scans that are chosen.")]
 
 app = typer.Typer()
 app.command()(assign)
 
 
 @app.command()
-def retry(scan_id: ScanId, config: Config, by: By = None) -> None:
-    """Let a held, failed, rejected or cancelled scan go on, under today's settings."""
-    with _acting_on(config, scan_id) as (session, settings, scan):
-        actions.retry(session, settings, scan, actor(by))
+@with_filters
+def retry(
+    chosen: Filter, config: Config, ids: ScanIds = None, dry_run: DryRun = False, by: By = None
+) -> None:
+    """Let held, failed, rejected or cancelled scans go on, under today's settings."""
+    operator = _operator(config, by)
+    _act(actions.retry, operator, _choose(operator, Action.RETRY, ids, chosen, dry_run))
 
 
 @app.command()
@@ -39,40 +49,111 @@ def reprocess(
     by: By = None,
 ) -> None:
     """Reconstruct a scan again, as new series."""
-    with _acting_on(config, scan_id) as (session, settings, scan):
-        actions.reprocess(session, settings, scan, actor(by), method)
+    _act(partial(actions.reprocess, method=method), _operator(config, by), [scan_id])
 
 
 @app.command()
+@with_filters
 def resend(
-    scan_id: ScanId,
+    chosen: Filter,
     config: Config,
+    ids: ScanIds = None,
     destination: Annotated[str | None, typer.Option(help="Default: all of the scan's.")] = None,
+    dry_run: DryRun = False,
     by: By = None,
 ) -> None:
-    """Send a scan's stored files again, under the same UIDs."""
-    with _acting_on(config, scan_id) as (session, settings, scan):
-        actions.resend(session, settings, scan, actor(by), destination)
+    """Send scans' stored files again, under the same UIDs."""
+    operator = _operator(config, by)
+    keys = _choose(operator, Action.RESEND, ids, chosen, dry_run)
+    _act(partial(actions.resend, destination=destination), operator, keys)
 
 
 @app.command()
+def release(scan_id: ScanId, config: Config, by: By = None) -> None:
+    """Send an AI series that stayed on the node because the data cannot carry it."""
+    _act(actions.release, _operator(config, by), [scan_id])
+
+
+@app.command()
+@with_filters
 def cancel(
-    scan_id: ScanId,
+    chosen: Filter,
     config: Config,
-    reason: Annotated[str | None, typer.Option(help="Why, for the audit.")] = None,
+    ids: ScanIds = None,
+    reason: Reason = None,
+    dry_run: DryRun = False,
     by: By = None,
 ) -> None:
-    """Stop all work on a scan. Its raw data is kept."""
-    with _acting_on(config, scan_id) as (session, _, scan):
-        actions.cancel(session, scan, actor(by), reason)
+    """Stop all work on scans. Their raw data is kept."""
+    operator = _operator(config, by)
+    keys = _choose(operator, Action.CANCEL, ids, chosen, dry_run)
+    _act(partial(actions.cancel, reason=reason), operator, keys)
 
 
-@contextmanager
-def _acting_on(config: Path, key: str) -> Iterator[tuple[Session, Settings, Scan]]:
+@app.command()
+@with_filters
+def acknowledge(
+    chosen: Filter,
+    config: Config,
+    ids: ScanIds = None,
+    reason: Reason = None,
+    dry_run: DryRun = False,
+    by: By = None,
+) -> None:
+    """Accept that scans gave no images, stood out, or have series that stay on the node."""
+    operator = _operator(config, by)
+    keys = _choose(operator, Action.ACKNOWLEDGE, ids, chosen, dry_run)
+    _act(partial(actions.acknowledge, reason=reason), operator, keys)
+
+
+@app.command()
+def discard(
+    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="The stopped scans.")],
+    config: Config,
+    reason: Reason = None,
+    by: By = None,
+) -> None:
+    """Remove stopped scans' raw data for good. Their records stay."""
+    _act(partial(actions.discard, reason=reason), _operator(config, by), ids)
+
+
+def _operator(config: Config, by: By) -> Operator:
     settings = load_settings(config)
-    with Database(settings).write() as session:
-        scan = find_scan(session, key)
-        yield session, settings, scan
-    if scan.state == State.HELD:
-        raise NodeError(printable(f"scan {scan.id} is still held: {scan.error}"))
-    print(f"scan {scan.id} is {scan.state}")
+    return Operator(settings, Database(settings), actor(by))
+
+
+def _choose(
+    operator: Operator, action: Action, ids: list[str] | None, chosen: Filter, dry_run: bool
+) -> list[str]:
+    if bool(ids) == bool(chosen.conditions()):
+        raise typer.BadParameter("give either the ids of scans or a filter")
+    keys = list(dict.fromkeys(ids)) if ids else operator.choose(chosen, action)
+    if not keys:
+        print(f"No scan to {action} matches.")
+    if dry_run:
+        for key in keys:
+            print(printable(key))
+        raise typer.Exit
+    return keys
+
+
+def _act(action: Callable[[Operator, str], Scan], operator: Operator, keys: list[str]) -> None:
+    """A scan that is refused, or still held, stops no other."""
+    errors = []
+    for key in keys:
+        try:
+            scan = action(operator, key)
+        except DatabaseError:
+            raise
+        except NodeError as error:
+            errors.append(str(error))
+            continue
+        if scan.state == State.HELD:
+            errors.append(f"scan {scan.id} is still held: {scan.error}")
+        else:
+            print(f"scan {scan.id} is {scan.state}")
+    if len(keys) == len(errors) == 1:
+        raise NodeError(errors[0])
+    if errors:
+        print(*map(printable, errors), sep="\n")
+        raise NodeError(f"{len(errors)} of {plural(len(keys), 'scan')} did not go on")

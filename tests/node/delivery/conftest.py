@@ -8,4 +8,4 @@ from node.records import deliveries
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
     monkeypatch.setattr(deliveries, "FIRST_WAIT", timedelta(seconds=0.1))
-    monkeypatch.setattr(deliveries, "LONGEST_WAIT", timedelta(seconds=0.3))
+    monkeypatch.setattr(deliveries, "MAX_WAIT", timedelta(seconds=0.3))
