@@ -2,6 +2,7 @@
 
 python -m benchmarks.intake            reading and spooling
 python -m benchmarks.intake --large    `recon` of 256 × 256 × 176 with 32 coils; needs 7 GB of disk
+python -m benchmarks.intake --idle     the processor time of a watch folder with 20,000 old files
 """
 
 import argparse
@@ -22,8 +23,10 @@ from adapters.mrd.io.files import open_file
 from adapters.mrd.io.raw import RawScan, Record, record_of
 from adapters.mrd.limits import DEFAULT_LIMITS
 from adapters.mrd.readouts import HEAD, LINE, PARTITION, Rows
+from node.intake.watch import WatchFolder
 from node.pipeline import open_scan
 from node.records.spool import Spool
+from node.settings.intake import Watch
 from tests.adapters.mrd.phantoms import coil_kspace, lattice, picture
 from tests.adapters.mrd.scanner import encoding, space
 from tests.node.intake.ports import connect, listening
@@ -112,9 +115,32 @@ def memory(folder: Path, options: list[str]) -> None:
     print(f"peak memory {usage.ru_maxrss * 1024 / 1e9:.2f} GB")
 
 
+def idle(folder: Path, files: int = 20_000, seconds: float = 60) -> None:
+    """The files are equal, so all but one are taken as known and nothing else has work."""
+    for name, per_folder in (("in one folder", files), ("ten to a folder", 10)):
+        root, data = folder / name / "export", folder / name / "data"
+        for number in range(files):
+            (subfolder := root / str(number // per_folder)).mkdir(parents=True, exist_ok=True)
+            (subfolder / f"{number}.dat").write_bytes(b"an old scan")
+        watch = WatchFolder(Watch(path=root), DEFAULT_LIMITS, Spool(data), data, set)
+        watch.start()
+        while len(list(data.glob("watched/*"))) <= files:
+            time.sleep(3)
+        time.sleep(5)
+        started = time.process_time()
+        time.sleep(seconds)
+        share = (time.process_time() - started) / seconds
+        watch.stop()
+        print(f"{files} old files, {name}: {share:.2%} of a core")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--large", action="store_true", help="other options go to `recon`")
+    parser.add_argument("--idle", action="store_true")
     chosen, for_recon = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as scratch:
-        memory(Path(scratch), for_recon) if chosen.large else rates(Path(scratch))
+        if chosen.large:
+            memory(Path(scratch), for_recon)
+        else:
+            (idle if chosen.idle else rates)(Path(scratch))

@@ -4,6 +4,7 @@ import logging
 import shutil
 import time
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Protocol, Self
 
@@ -25,7 +26,7 @@ from node.settings.file import Settings
 from node.stage import Stage
 from node.worker.dispatcher import Dispatcher
 from node.worker.handle import Worker
-from node.worker.queue import SOFTWARE
+from node.worker.queue import SOFTWARE, reconstructed
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +95,8 @@ class Service:
         )
         own = [self._dispatcher, self._registrar, retention, self.listener]
         if settings.watch:
-            own.append(WatchFolder(settings.watch, settings.limits, self.spool, settings.data_dir))
+            watch, proved = settings.watch, partial(reconstructed, database)
+            own.append(WatchFolder(watch, settings.limits, self.spool, settings.data_dir, proved))
         self._stages = [*own, *courier.stages]
         parts: list[_Part] = [courier, *own]
         if settings.monitoring:
@@ -118,5 +120,6 @@ class Service:
     def _problems(self) -> list[str]:
         troubles = [(stage.name, stage.trouble) for stage in self._stages]
         troubles.append((self._dispatcher.name, self._dispatcher.postponed))
+        troubles.append((self.listener.name, self.listener.refusals))
         troubles += [(f"spool/{name}", "it cannot be read") for name in self._registrar.unreadable]
         return [f"{name}: {trouble}" for name, trouble in troubles if trouble]

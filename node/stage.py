@@ -2,10 +2,13 @@
 
 import logging
 import threading
+import time
 import traceback
 from collections.abc import Callable
 
 from node.errors import DatabaseError
+
+MAX_BACKOFF_S = 60
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +21,21 @@ def describe_for_log(error: BaseException) -> str:
         return error.strerror
     places = traceback.extract_tb(error.__traceback__)[-3:]
     return " ".join([type(error).__name__, *(f"at {p.filename}:{p.lineno}" for p in places)])
+
+
+class Backoff:
+    """A pause after each failure, which doubles from a second to a minute."""
+
+    def __init__(self) -> None:
+        self._length_s, self._end = 1.0, 0.0
+
+    def begin(self) -> None:
+        self._end = time.monotonic() + self._length_s
+        self._length_s = min(2 * self._length_s, MAX_BACKOFF_S)
+
+    @property
+    def is_over(self) -> bool:
+        return time.monotonic() >= self._end
 
 
 class Stage(threading.Thread):

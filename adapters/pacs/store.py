@@ -13,6 +13,7 @@ from adapters.pacs.association import Association
 from adapters.pacs.peer import Peer
 
 _MEDIUM = 0
+_DUPLICATE = 0x0111
 
 
 class Verdict(Enum):
@@ -42,6 +43,8 @@ class Answer:
 
     @property
     def verdict(self) -> Verdict:
+        if self.status == _DUPLICATE:  # A UID of ours names one file, so the PACS has this one.
+            return Verdict.WARNING
         if not self.has_failed:
             if self.status == 0:
                 return Verdict.STORED

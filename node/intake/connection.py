@@ -6,8 +6,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
-from io import BufferedReader
+from io import BufferedReader, RawIOBase
 from pathlib import Path
+from typing import Any
 
 from adapters.dicom.images import load_all
 from adapters.mrd.io import wire
@@ -37,6 +38,24 @@ def error_message(cause: str) -> bytes:
     return wire.text_message(Kind.TEXT, f"ERROR    {cause}\n".encode())
 
 
+class _Reader(RawIOBase):
+    """Reads a socket. A `deadline` bounds all reads together, however slowly the bytes come."""
+
+    def __init__(self, client: socket.socket) -> None:
+        self._client = client
+        self.deadline: float | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if self.deadline is not None:
+            if (left := self.deadline - time.monotonic()) <= 0:
+                raise TimeoutError
+            self._client.settimeout(left)
+        return self._client.recv_into(buffer)
+
+
 class Connection:
     """Clients take any close message for success, so one is sent only for data that is kept."""
 
@@ -51,7 +70,8 @@ class Connection:
     ) -> None:
         self._client, self._peer, self._settings = client, peer, settings
         self._limits, self._spool, self._wait_for_images = limits, spool, wait_for_images
-        self._stream = BufferedReader(client.makefile("rb", 0), _BUFFER)
+        self._reader = _Reader(client)
+        self._stream = BufferedReader(self._reader, _BUFFER)
 
     def serve(self) -> None:
         with self._stream:
@@ -61,7 +81,8 @@ class Connection:
             except (RefusedError, OSError) as error:
                 log.info("a connection from %s gave no whole scan", self._peer)
                 self._refuse(self._cause(error))
-                self._drain(lambda _: None, time.monotonic() + _LINGER_S)
+                self._reader.deadline = time.monotonic() + _LINGER_S
+                self._drain(lambda _: None)
                 return
             with suppress(OSError):  # The scan is safe, whether or not the client hears of it.
                 if scan_id:
@@ -70,9 +91,8 @@ class Connection:
 
     def _greeting(self) -> bytes | None:
         """The header. None if the client only had questions, as before a noise dependency."""
-        deadline = time.monotonic() + min(GREETING_S, self._settings.idle_s)
-        while (left := deadline - time.monotonic()) > 0:
-            self._client.settimeout(left)
+        self._reader.deadline = time.monotonic() + min(GREETING_S, self._settings.idle_s)
+        while True:
             frame = wire.read_frame(self._stream, self._limits)
             if frame.kind is Kind.CLOSE:
                 return None
@@ -82,9 +102,9 @@ class Connection:
             if frame.kind is Kind.HEADER:
                 return wire.text_of(body)
             self._answer(frame, body)
-        raise TimeoutError
 
     def _receive(self, xml: bytes) -> str:
+        self._reader.deadline = None
         self._client.settimeout(self._settings.idle_s)
         with self._spool.begin(Source("listener", self._peer), header=xml) as upload:
             upload.write(wire.text_message(Kind.HEADER, xml))
@@ -166,8 +186,8 @@ class Connection:
             # TLS cannot close one direction, so this goes to the socket beneath it.
             socket.socket.shutdown(self._client, socket.SHUT_WR)
 
-    def _drain(self, keep: Callable[[bytes], None], deadline: float = float("inf")) -> None:
+    def _drain(self, keep: Callable[[bytes], None]) -> None:
         """Hanging up on unread data would reset the connection, and lose the error's text."""
         with suppress(OSError, RefusedError):
-            while time.monotonic() < deadline and (data := self._stream.read1(_BUFFER)):
+            while data := self._stream.read1(_BUFFER):
                 keep(data)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from adapters.scan import RefusedError
 from node.settings.intake import Converter, Watch
+from node.text import printable
 
 
 def converter_for(watch: Watch | None, path: Path) -> Converter | None:
@@ -59,7 +60,8 @@ def convert(
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
         output.seek(max(0, output.tell() - 300))
-        last_words = "".join(output.read().decode(errors="replace").strip().splitlines()[-1:])
+        lines = output.read().decode(errors="replace").strip().splitlines()
+    last_words = printable("".join(lines[-1:]))
     if process.returncode:
         raise RefusedError(f"{name} failed with status {process.returncode}: {last_words}")
     written = [path for path in folder.glob("scan*") if path.is_file()]

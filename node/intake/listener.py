@@ -4,6 +4,8 @@ import logging
 import socket
 import ssl
 import threading
+import time
+from collections import Counter
 from contextlib import suppress
 
 from adapters.tls import CertificateFileError, Certificates
@@ -12,6 +14,8 @@ from node.intake.connection import GREETING_S, Connection, WaitForImages, error_
 from node.records.spool import Spool
 from node.settings.intake import Limits, Listener, ListenerTls
 from node.stage import Stage, describe_for_log
+
+REFUSAL_MEMORY_S = 300
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +30,20 @@ class MrdListener(Stage):
         self._settings, self._limits, self._spool = settings, limits, spool
         self._wait_for_images = wait_for_images
         self._tls = tls_context(settings.tls) if settings.tls else None
-        self._clients: dict[threading.Thread, socket.socket] = {}
+        self._clients: dict[threading.Thread, tuple[socket.socket, str]] = {}
         self.port = settings.port
         self._server = settings.listen()
+        self._refused_at: float | None = None
+
+    @property
+    def refusals(self) -> str | None:
+        """A problem for the node's health, for a while after a scanner found no free slot."""
+        if self._refused_at is None or time.monotonic() - self._refused_at >= REFUSAL_MEMORY_S:
+            return None
+        return (
+            f"a connection was refused at the limit of listener.connections = "
+            f"{self._settings.connections}; the log names the peers that held them"
+        )
 
     def stop(self, timeout: float | None = 10) -> None:
         """Scans that are still coming in end as incomplete, and are not acknowledged."""
@@ -38,7 +53,7 @@ class MrdListener(Stage):
         super().stop(timeout)
         self._server.close()
         clients = dict(self._clients)
-        for client in clients.values():
+        for client, _ in clients.values():
             with suppress(OSError):
                 client.shutdown(socket.SHUT_RDWR)
         for thread in clients:
@@ -57,12 +72,14 @@ class MrdListener(Stage):
             client.close()
         elif len(self._clients) >= (most := self._settings.connections):
             cause = f"the node is past the limit of listener.connections = {most}"
-            log.warning("refused %s: %s", peer, cause)
+            holders = Counter(holder for _, holder in self._clients.copy().values())
+            log.warning("refused %s: %s, held by %s", peer, cause, dict(holders))
+            self._refused_at = time.monotonic()
             with client, suppress(OSError):
                 client.sendall(b"" if self._tls else error_message(cause))
         else:
             thread = threading.Thread(target=self._serve, args=(client, peer), daemon=True)
-            self._clients[thread] = client
+            self._clients[thread] = client, peer
             thread.start()
         return True
 

@@ -17,7 +17,7 @@ from adapters.pacs.commitment import OnReport, Report, Requests
 from adapters.pacs.peer import PeerError, RejectedError, UnreachableError
 from adapters.pacs.worklist import find_orders
 from node.errors import NewDatabaseError, NodeError
-from node.intake.listing import list_files
+from node.intake.listing import Listing
 from node.peers import dicom_peer, report_listener, web_peer
 from node.records.database import Database
 from node.records.lock import problems_of_running_node
@@ -89,9 +89,11 @@ def _port(settings: Settings, endpoint: Endpoint) -> str:
 
 def _watch(watch: Watch, data_dir: Path) -> str:
     _require_folder(watch.path, os.R_OK | os.W_OK * watch.delete, "watch.path")
-    files, errors = list_files(watch, data_dir)
-    closed = [error.filename for error in errors]
-    if closed := closed + [file.path for file in files if not os.access(file.path, os.R_OK)]:
+    listing = Listing(watch, data_dir)
+    listing.read()
+    closed = [error.filename for error in listing.errors]
+    closed += [file.path for file in listing.files if not os.access(file.path, os.R_OK)]
+    if closed:
         raise NodeError(f"this account cannot read {min(closed)}: change its permissions")
     for converter in watch.converters:
         if not shutil.which(converter.command[0]):

@@ -135,18 +135,20 @@ class Spool:
         if ending and ending.state != State.INCOMPLETE:
             self._whole.add(ending.sha256)
 
-    def require_room(self) -> None:
+    def require_room(self, size: int = 0) -> None:
+        """Raises OSError unless `size` more bytes leave the disk above its floor."""
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         free = shutil.disk_usage(self.folder).free
-        if free < self.min_free_bytes:
+        if free - size < self.min_free_bytes:
+            needed = f" for {size / 1e9:.2f} GB of new data" if size else ""
             raise OSError(
                 errno.ENOSPC,
-                f"the node's disk is low: {free / 1e9:.2f} GB free, "
+                f"the node's disk is low{needed}: {free / 1e9:.2f} GB free, "
                 f"and storage.min_free_gb is {self.min_free_bytes / 1e9:g}",
             )
 
     def begin(self, source: Source, header: bytes | None = None) -> "Upload":
         """Starts a scan. Raises OSError if it cannot be kept."""
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.require_room()
         now = datetime.now(UTC)
         entry = self[f"{now:%Y%m%d-%H%M%S}-{now.microsecond >> 12:02x}{secrets.token_hex(3)}"]
@@ -168,12 +170,9 @@ class Upload:
 
     def __init__(self, spool: Spool, entry: Entry) -> None:
         self.id = entry.id
-        self.size = 0
         self._spool = spool
         self._entry = entry
-        self._file = entry.raw.open("wb", buffering=1 << 20)
-        self._digest = hashlib.sha256()
-        self._checked_at = 0
+        self._open()
         spool.uploading.add(self.id)
         spool.on_change(self.id)
 
@@ -198,6 +197,17 @@ class Upload:
     def cut(self, reason: str) -> None:
         """Keeps what was written, as a scan whose data ended early."""
         self._abandon(State.INCOMPLETE, reason)
+
+    def forget(self) -> None:
+        """Drops what was written, for data that can be had again."""
+        with suppress(OSError):
+            self._file.close()
+        self._open()
+
+    def _open(self) -> None:
+        self._file = self._entry.raw.open("wb", buffering=1 << 20)
+        self._digest = hashlib.sha256()
+        self.size = self._checked_at = 0
 
     def _end(self, state: State, reason: str | None) -> Ending:
         self._file.flush()

@@ -3,7 +3,7 @@
 import json
 import math
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from datetime import datetime
 from importlib.metadata import version
@@ -15,6 +15,7 @@ from sqlalchemy.orm import Session
 from adapters.durable import sync
 from node.gate import release
 from node.records.columns import now
+from node.records.database import Database
 from node.records.events import move, record, run_fingerprint
 from node.records.folders import images_folder
 from node.records.outliers import flag_outliers
@@ -24,6 +25,7 @@ from node.settings.file import Settings
 from node.worker.messages import Died, Done, SeriesRecord
 
 MAX_DEATHS = 3
+_MAX_PARAMETERS = 10_000
 SOFTWARE = f"biasrecon {version('biasrecon')}"
 _WAITING = State.QUEUED, State.RECONSTRUCTING
 
@@ -46,6 +48,20 @@ def claim(session: Session, scan_id: str) -> Scan | None:
             move(session, scan, State.RECONSTRUCTING)
             return scan
     return None
+
+
+def reconstructed(database: Database, raw_hashes: Collection[str]) -> set[str]:
+    """Which of these hashes belong to raw data that is in the spool and has proved whole."""
+    proved = select(Scan.raw_sha256).where(
+        (Scan.run > 0) | Scan.duplicate_of.is_not(None), Scan.raw_removed_at.is_(None)
+    )
+    hashes = list(raw_hashes)
+    found: set[str | None] = set()
+    with database.read() as session:
+        for start in range(0, len(hashes), _MAX_PARAMETERS):
+            some = hashes[start : start + _MAX_PARAMETERS]
+            found.update(session.scalars(proved.where(Scan.raw_sha256.in_(some))))
+    return set(filter(None, found))
 
 
 def count_death(session: Session, scan: Scan, death: Died) -> None:

@@ -1,29 +1,12 @@
 """Which waiting scan is next, and when a postponed one is tried again."""
 
 import logging
-import time
 from collections.abc import Sequence
 
+from node.stage import Backoff
 from node.worker.messages import Postponed, Priority
 
-MAX_PAUSE_S = 60
-
 log = logging.getLogger(__name__)
-
-
-class _Pause:
-    """A wait that doubles from a second to a minute."""
-
-    def __init__(self) -> None:
-        self._length_s, self._end = 1.0, 0.0
-
-    def begin(self) -> None:
-        self._end = time.monotonic() + self._length_s
-        self._length_s = min(2 * self._length_s, MAX_PAUSE_S)
-
-    @property
-    def is_over(self) -> bool:
-        return time.monotonic() >= self._end
 
 
 class Schedule:
@@ -40,7 +23,7 @@ class Schedule:
         self.priorities: dict[str, Priority] = {}
         self._fault: str | None = None
         self._set_aside: dict[str, str] = {}
-        self._queue_pause, self._aside_pause = _Pause(), _Pause()
+        self._queue_pause, self._aside_pause = Backoff(), Backoff()
 
     @property
     def problem(self) -> str | None:
@@ -62,7 +45,7 @@ class Schedule:
         if ready := [scan_id for scan_id in waiting if scan_id not in self._set_aside]:
             urgent = self._urgent()
             return min(ready, key=lambda scan_id: scan_id not in urgent)
-        self._fault, self._queue_pause = None, _Pause()
+        self._fault, self._queue_pause = None, Backoff()
         return next(iter(self._set_aside), None) if self._aside_pause.is_over else None
 
     def postpone(self, why: Postponed, scan_id: str | None = None) -> None:
@@ -79,9 +62,9 @@ class Schedule:
             log.error("%s queued: %s", who, why.reason)
 
     def finish(self, scan_id: str) -> None:
-        self._fault, self._queue_pause = None, _Pause()
+        self._fault, self._queue_pause = None, Backoff()
         if self._set_aside.pop(scan_id, None):
-            self._aside_pause = _Pause()
+            self._aside_pause = Backoff()
 
     def _urgent(self) -> set[str]:
         priorities = self.priorities.items()

@@ -1,3 +1,4 @@
+import select
 import ssl
 import struct
 import time
@@ -157,6 +158,29 @@ def test_the_limit_on_connections(spool):
             assert b"listener.connections" in answers(second)[0][1]
         first.sendall(STREAM)
         assert answers(first)[-1] == CLOSE
+
+
+def test_refusing_a_scanner_for_lack_of_a_slot_is_a_problem_for_a_while(spool, monkeypatch):
+    with listening(spool, connections=1) as listener, connect(listener) as idle:
+        idle.sendall(HEADER)
+        wait_for(lambda: spool.uploading)
+        assert listener.refusals is None
+        with connect(listener) as scanner:
+            answers(scanner)
+        assert "listener.connections" in listener.refusals
+        monkeypatch.setattr("node.intake.listener.REFUSAL_MEMORY_S", 0)
+        assert listener.refusals is None
+
+
+def test_the_whole_header_has_one_deadline(spool):
+    with listening(spool, idle_s=0.5) as listener, connect(listener) as client:
+        for byte in HEADER[:100]:
+            client.sendall(bytes([byte]))
+            if select.select([client], [], [], 0.1)[0]:
+                break
+        else:
+            pytest.fail("the client was never cut off")
+        assert b"before the header" in answers(client)[0][1]
 
 
 def test_only_listed_peers_may_connect(spool):

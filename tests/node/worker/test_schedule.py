@@ -35,7 +35,7 @@ def test_urgent_scans_go_first_with_the_measurements_that_they_need(tmp_path, em
 
 def test_scans_that_were_set_aside_take_turns_after_all_others(monkeypatch):
     clock = [0]
-    monkeypatch.setattr("node.worker.schedule.time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr("node.stage.time", SimpleNamespace(monotonic=lambda: clock[0]))
     schedule, fault = Schedule(), Postponed("unreadable", others_may_pass=True)
     for scan_id in "ab":
         assert schedule.choose("abc") == scan_id
