@@ -25,7 +25,7 @@ class Scan(Table):
     """One measurement, from its first byte on. Change `state` through `events.move` alone."""
 
     __tablename__ = "scans"
-    __table_args__ = (Index(None, "state", "received_at"),)
+    __table_args__ = (Index(None, "state", "received_at"), Index(None, "scanner", "received_at"))
 
     id: Mapped[Key] = mapped_column(primary_key=True)
     state: Mapped[State] = mapped_column(_STATE, default=State.RECEIVING)
@@ -134,6 +134,7 @@ class Reconstruction(Table):
     """What one method made of one series in one run."""
 
     __tablename__ = "reconstructions"
+    __table_args__ = (Index(None, "model_sha256", "run_id"),)
 
     id: Mapped[int] = mapped_column(primary_key=True)
     run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), index=True)
@@ -173,6 +174,20 @@ class Event(Table):
     actor: Mapped[str]
     data: Mapped[str]
     hash: Mapped[Key]
+
+
+class User(Table):
+    """An account of the console."""
+
+    __tablename__ = "users"
+
+    name: Mapped[Key] = mapped_column(primary_key=True)
+    role: Mapped[str]
+    password_hash: Mapped[str]
+    is_disabled: Mapped[bool] = mapped_column(default=False)
+    revision: Mapped[int] = mapped_column(default=0)
+    """Counts its changes. A login holds only for the revision under which it began."""
+    created_at: Mapped[datetime] = mapped_column(default=now)
 
 
 class Owner(Table):

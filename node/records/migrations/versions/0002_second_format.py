@@ -10,8 +10,27 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
+    _add_console()
     _add_gate_columns()
     _fill_gate_columns()
+
+
+def _add_console() -> None:
+    op.create_table(
+        "users",
+        sa.Column("name", sa.String(length=64), nullable=False),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("password_hash", sa.Text(), nullable=False),
+        sa.Column("is_disabled", sa.Boolean(), nullable=False),
+        sa.Column("revision", sa.Integer(), nullable=False),
+        sa.Column("created_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("name", name="pk_users"),
+    )
+    for table, *columns in (
+        ("scans", "scanner", "received_at"),
+        ("reconstructions", "model_sha256", "run_id"),
+    ):
+        op.create_index("_".join(["ix", table, *columns]), table, columns)
 
 
 def _add_gate_columns() -> None:
