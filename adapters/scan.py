@@ -1,13 +1,13 @@
 """The frozen values that the adapters share. All text is kept exactly as its source gave it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date, time
 
 import numpy as np
 from numpy.typing import NDArray
 
-from recon_core.types import ComplexArray, Frame, Measurements, Vector
+from recon_core.types import Measurements, Vector
 
 
 class RefusedError(ValueError):
@@ -102,23 +102,16 @@ class Protocol:
 
 
 @dataclass(frozen=True)
-class Series:
-    """The raw data of what becomes one DICOM series per method.
+class Acquisition:
+    """The raw data that the core solves in one call. Each of its layouts becomes a series.
 
     Attributes:
-        label: What sets it apart from the scan's other series, such as "echo 2". Often empty.
-        frames: The images, in the order in which a viewer should show them.
         mask: The sampled points of the first image, [phase, readout], or [phase, partition] in 3D.
-        to_frames: Turns the core's image of `measurements` into magnitudes [frames, rows, columns]:
-            it removes oversampling, interpolates, and cuts a 3D slab into its partitions.
     """
 
-    label: str
     measurements: Measurements
-    frames: tuple[Frame, ...]
-    to_frames: Callable[[ComplexArray], NDArray[np.float32]]
-    is_3d: bool = False
-    mask: NDArray[np.bool_] = field(default_factory=lambda: np.ones((1, 1), bool))
+    is_3d: bool
+    mask: NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -126,7 +119,7 @@ class Scan:
     """One measurement that has passed every check.
 
     Attributes:
-        series: Assembles the series one at a time. A noise measurement has none.
+        acquisitions: Assembles them one at a time. A noise measurement has none.
         has_orientation: False if the raw data had no direction vectors. The frames then hold
             stand-in axes, which must never be presented as real.
         notes: Each rule that was applied to faulty or incomplete data, one line each.
@@ -139,7 +132,7 @@ class Scan:
     identity: Identity
     scanner: Scanner
     protocol: Protocol
-    series: Callable[[], Iterator[Series]]
+    acquisitions: Callable[[], Iterator[Acquisition]]
     has_orientation: bool
     notes: tuple[str, ...] = ()
     fft_sign: int = 1

@@ -17,9 +17,10 @@ from adapters.mrd.io.files import open_file, read_file_header
 from adapters.mrd.limits import DEFAULT_LIMITS, Limits
 from adapters.mrd.noise import NoiseStore
 from adapters.mrd.reader import read_scan
-from adapters.scan import Identity, Protocol, RefusedError, Scan, Scanner, Series
+from adapters.scan import Acquisition, Identity, Protocol, RefusedError, Scan, Scanner
 from node.settings.intake import ScannerEntry
 from node.settings.scanners import conventions_for
+from recon_core.finishing import stacks_of
 from recon_core.types import Adaptation, InputError, Method, Options, Provenance
 
 COMPANION: Method = "sense"
@@ -98,25 +99,33 @@ def reconstruct_scan(
         each.append(replace(options, method=COMPANION, model=None))
     scale = None  # One for the whole scan, so that echoes can be compared by their values.
     started = perf_counter()
-    for index, series in enumerate(_one_ahead(scan.series())):
+    first = 0
+    for acquisition in _one_ahead(scan.acquisitions()):
+        measurements = acquisition.measurements
         assembled = perf_counter()
         try:
-            results = recon_core.reconstruct_each(series.measurements, each, progress, executor)
+            results = recon_core.reconstruct_each(measurements, each, progress, executor)
         except InputError as error:
             raise RefusedError(str(error)) from None
         shared = {"assembly": assembled - started, "reconstruction": perf_counter() - assembled}
-        for result in results:
-            solved = perf_counter()
-            frames = series.to_frames(result.image)
-            images = ImageSeries.of(scan, series, index, frames, result, scale)
-            scale = scale or images.facts.scale
-            timings = shared | {"framing": perf_counter() - solved}
-            shared = dict.fromkeys(shared, 0.0)  # The first method is charged for all.
-            yield Reconstructed(images, result.adaptation, result.provenance, series.mask, timings)
+        for index, stacks in enumerate(
+            zip(*(stacks_of(measurements, r) for r in results), strict=True), first
+        ):
+            for stack, result in zip(stacks, results, strict=True):
+                solved = perf_counter()
+                stack = replace(stack, pixels=np.abs(stack.pixels), kind="magnitude")
+                images = ImageSeries.of(scan, stack, index, acquisition.is_3d, result, scale)
+                scale = scale or images.facts.scale
+                timings = shared | {"framing": perf_counter() - solved}
+                shared = dict.fromkeys(shared, 0.0)  # The first method is charged for all.
+                yield Reconstructed(
+                    images, result.adaptation, result.provenance, acquisition.mask, timings
+                )
+        first += len(measurements.layouts)
         started = perf_counter()
 
 
-def _one_ahead(series: Iterator[Series]) -> Iterator[Series]:
+def _one_ahead(series: Iterator[Acquisition]) -> Iterator[Acquisition]:
     """Assembles each series while the one before it is in use."""
     with ThreadPoolExecutor(1, "assembly") as assembler:
         current = next(series, None)

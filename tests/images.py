@@ -7,8 +7,8 @@ import numpy as np
 
 from adapters.dicom.images import ImageSeries
 from adapters.dicom.series import write_series
-from adapters.scan import Identity, Protocol, Scan, Scanner, Series
-from recon_core.types import AI_METHODS, Adaptation, Frame, Geometry, Provenance, Result
+from adapters.scan import Identity, Protocol, Scan, Scanner
+from recon_core.types import AI_METHODS, Adaptation, Frame, Geometry, ImageStack, Provenance, Result
 
 PATIENT = Identity("00123", "Doe^Jane", date(1980, 2, 29), "F")
 AXIAL = Geometry((0, 0, 0), (1, 0, 0), (0, 1, 0), (1, 1), 3)
@@ -35,8 +35,8 @@ def make_images(
     weights = ("prior", "ab" * 32) if method in AI_METHODS else ()
     made = Provenance(method, 7, "cpu", "float32", "2.13.0", *weights)
     result = Result(magnitudes, Adaptation(0.02, (1.0, 1.1), 0.5), made, None)
-    series = Series(label, None, tuple(frames), None)
-    return ImageSeries.of(scan, series, 0, magnitudes, result, scale)
+    series = ImageStack(magnitudes, tuple(frames), label)
+    return ImageSeries.of(scan, series, 0, False, result, scale)
 
 
 def make_files(folder, shape=(3, 16, 12), source="scan"):

@@ -16,8 +16,8 @@ from pydantic import BaseModel
 
 from adapters.dicom import text
 from adapters.durable import sync, write_durably
-from adapters.scan import Protocol, RefusedError, Scan, Scanner, Series
-from recon_core.types import AI_METHODS, Frame, Provenance, Result
+from adapters.scan import Protocol, RefusedError, Scan, Scanner
+from recon_core.types import AI_METHODS, Frame, ImageStack, Provenance, Result
 
 FORMAT = "1"
 FIRST_SERIES_NUMBER = 1001
@@ -81,18 +81,19 @@ class ImageSeries:
     def of(
         cls,
         scan: Scan,
-        series: Series,
+        stack: ImageStack,
         index: int,
-        magnitudes: NDArray[np.float32],
+        is_3d: bool,
         result: Result,
         scale: float | None = None,
     ) -> "ImageSeries":
-        """Quantise `magnitudes` [frames, rows, columns], which `series` and `result` gave.
+        """Quantise a stack of magnitudes, which `result` gave.
 
         Args:
             scale: That of an earlier series of the scan. It is kept if the pixels fit it, so that
                 echoes can be compared by their values.
         """
+        magnitudes = stack.pixels
         peak = float(magnitudes.max())
         if not np.isfinite(peak):
             raise RefusedError("the reconstruction holds NaN or infinity")
@@ -103,9 +104,9 @@ class ImageSeries:
             stored[...] = np.rint(frame * np.float64(scale)).clip(0, _BRIGHTEST)
         facts = SeriesFacts(
             index=index,
-            label=series.label,
-            frames=series.frames,
-            is_3d=series.is_3d,
+            label=stack.label,
+            frames=stack.frames,
+            is_3d=is_3d,
             has_orientation=scan.has_orientation,
             scanner=scan.scanner,
             protocol=scan.protocol,

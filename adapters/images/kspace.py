@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 
 from adapters.images.corpus import read_array
+from adapters.mrd import scratch
 from adapters.mrd.io.files import kind_of, open_file
 from adapters.mrd.limits import Limits
 from adapters.mrd.reader import read_scan
@@ -55,9 +56,24 @@ def _raw(path: Path) -> Iterator[FullSeries]:
     scan = read_scan(open_file(path, Limits()))
     subject = scan.identity.patient_id or _fastmri_patient(path) or str(path)
     anatomy = scan.protocol.body_part.lower() or "unknown"
-    for series in scan.series():
-        measurements = Measurements(series.measurements.kspace, noise=series.measurements.noise)
-        yield FullSeries(series.label, subject, anatomy, measurements)
+    for acquisition in scan.acquisitions():
+        packed = acquisition.measurements
+        for contrast, layout in enumerate(packed.layouts):
+            measurements = Measurements(unpack(packed, contrast), noise=packed.noise)
+            yield FullSeries(layout.label, subject, anatomy, measurements)
+
+
+def unpack(measurements: Measurements, contrast: int) -> ComplexArray:
+    """One contrast as [times × slices, coils, phase, readout], zero where it was not sampled."""
+    assert measurements.sampling
+    frames, slices, coils, _, width = measurements.kspace.shape
+    lines, times = measurements.sampling.lines, frames // measurements.contrasts
+    kspace = scratch.zeros((times * slices, coils, lines.shape[2], width), None)
+    for index, (time, position) in enumerate(np.ndindex(times, slices)):
+        image = contrast * times + time, position
+        if count := np.count_nonzero(lines[image]):
+            kspace[index, :, lines[image]] = measurements.kspace[image][:, :count].swapaxes(0, 1)
+    return kspace
 
 
 def _fastmri_patient(path: Path) -> str:

@@ -15,7 +15,7 @@ def complete_protocol(plan: SeriesPlan, tick_ms: float) -> Protocol:
     """The header's protocol, with what only the readouts tell. `plan` is the scan's first."""
     source, grid = plan.source, plan.grid
     protocol = source.header.protocol
-    dwell_us = float(source.raw.heads["sample_time_us"][plan.volumes[0].data.rows[0]])
+    dwell_us = plan.dwell_us
     arrays = dict.fromkeys(name.split(":")[0] for name in source.header.coil_names if ":" in name)
     columns, rows = (round(axis.size * axis.pixels / axis.padded) for axis in (grid.x, grid.y))
     table = _table_position(source)

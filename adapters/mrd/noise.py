@@ -153,19 +153,18 @@ def _name(header: Header, measurement_id: str) -> str:
 
 def choose_noise(plan: SeriesPlan, own: FoundNoise, store: NoiseStore) -> FoundNoise:
     """The scan's own noise, or else the one that it names."""
-    raw, header, notes = plan.source.raw, plan.source.header, list(own.notes)
+    header, notes = plan.source.header, list(own.notes)
     candidates = [(own.noise, own.origin)] if own.noise else []
     if named := header.dependencies.get("noise"):
         if earlier := store.find(header, named):
             candidates.append((earlier, f"measurement {named}"))
         elif not own.noise:
             notes.append("the noise measurement that the header names has not been received")
-    dwell_us = float(raw.heads["sample_time_us"][plan.volumes[0].data.rows[0]])
     for noise, origin in candidates:
         matched = noise.for_coils(header.coil_names, plan.source.coils)
         if matched is None:
             notes.append("a noise scan was not used, because its channels differ from the image's")
-        elif not matched.accounts_for(_corners(plan), dwell_us):
+        elif not matched.accounts_for(_corners(plan), plan.dwell_us):
             notes.append("a noise scan was not used, because the image data is far noisier")
         else:
             return FoundNoise(matched, origin, tuple(notes))

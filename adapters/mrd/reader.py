@@ -1,12 +1,11 @@
 """From raw measurements to a `Scan` that has passed every check."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from adapters.mrd.assembly import Assembler
+from adapters.mrd.assembly import Assembler, sharing_maps
 from adapters.mrd.description import complete_protocol, describe
 from adapters.mrd.header import Header, parse_header
 from adapters.mrd.io.raw import RawScan
@@ -14,9 +13,9 @@ from adapters.mrd.limits import DEFAULT_LIMITS, Limits
 from adapters.mrd.noise import Noise, NoiseStore, choose_noise
 from adapters.mrd.plan import plan_scan
 from adapters.mrd.plan.completeness import STOPPED
-from adapters.mrd.plan.frames import Layout, lay_out
+from adapters.mrd.plan.frames import lay_out
 from adapters.mrd.readouts import Selection, select
-from adapters.scan import Conventions, IncompleteError, RefusedError, Scan, Scanner, Series
+from adapters.scan import Acquisition, Conventions, IncompleteError, RefusedError, Scan, Scanner
 
 
 def read_scan(
@@ -31,7 +30,7 @@ def read_scan(
     """Checks one measurement, which may come with those that it depends on.
 
     Raises RefusedError if it cannot be reconstructed correctly. Any noise is kept in `store` first.
-    Large k-space is assembled in a nameless file in `scratch_dir`.
+    A large slab is assembled in a nameless file in `scratch_dir`.
     """
     store = store or NoiseStore()
     raw, header = _main_measurement(raws, group, limits, store)
@@ -46,32 +45,34 @@ def read_scan(
 
     plans = plan_scan(raw, header, selection, limits)
     rules = conventions(header.scanner) if conventions else header.vendor.conventions
-    layouts = [lay_out(plan, rules.tick_ms) for plan in plans]
-    has_orientation = all(layout.has_orientation for layout in layouts)
+    orders = [lay_out(plan, rules.tick_ms) for plan in plans]
+    has_orientation = all(order.has_orientation for order in orders)
     found = choose_noise(plans[0], own_noise, store)
     notes += [note for plan in plans for note in plan.notes]
-    notes += [note for layout in layouts for note in layout.notes]
+    notes += [note for order in orders for note in order.notes]
     notes += found.notes
     # The other sign is the same as conjugate data. Without directions it has no meaning.
-    assemblers = [Assembler(plan, has_orientation and rules.fft_sign < 0) for plan in plans]
+    conjugate = has_orientation and rules.fft_sign < 0
+    groups = sharing_maps(list(zip(plans, orders, strict=True)))
+    assemblers = [Assembler(group, conjugate) for group in groups]
     if any(part.along_readout and part.grid.x.is_partial_fourier for part in assemblers):
         notes.append("no axis of the slab is fully sampled: its asymmetric echo was zero-filled")
 
-    def series() -> Iterator[Series]:
-        for assembler, layout in zip(assemblers, layouts, strict=True):
-            yield _series(assembler, layout, found.noise, scratch_dir)
+    def acquisitions() -> Iterator[Acquisition]:
+        for assembler in assemblers:
+            yield _acquisition(assembler, found.noise, scratch_dir)
 
     return Scan(
         header.identity,
         header.scanner,
         complete_protocol(plans[0], rules.tick_ms),
-        series,
+        acquisitions,
         has_orientation,
         tuple(dict.fromkeys(notes)),
         rules.fft_sign,
         sum(assembler.slice_count for assembler in assemblers),
         found.origin,
-        tuple(map(describe, plans)),
+        tuple(describe(plan) for group in groups for plan, _ in group),
         plans[0].source.dead_channels,
     )
 
@@ -116,18 +117,10 @@ def _require_noise_measurement(raw: RawScan, selection: Selection, noise: Noise 
         raise RefusedError("the scan has neither image readouts nor usable noise")
 
 
-def _series(
-    assembler: Assembler, layout: Layout, noise: Noise | None, scratch_dir: Path | None
-) -> Series:
+def _acquisition(assembler: Assembler, noise: Noise | None, folder: Path | None) -> Acquisition:
     plan, grid = assembler.plan, assembler.grid
-    first = plan.volumes[0]
-    dwell_us = float(assembler.raw.heads["sample_time_us"][first.data.rows[0]])
-    with np.errstate(all="ignore"):  # The core refuses what is not finite.
-        measurements = assembler.measurements(
-            noise.at_dwell(dwell_us) if noise else None, scratch_dir
-        )
-    columns = np.arange(grid.x.size)
-    sampled = (columns >= grid.x.low) & (columns <= grid.x.high)
-    mask = first.mask if grid.is_3d else first.mask & sampled
-    to_frames = partial(assembler.to_frames, order=layout.order)
-    return Series(plan.label, measurements, layout.frames, to_frames, grid.is_3d, mask)
+    measurements = assembler.measurements(noise.at_dwell(plan.dwell_us) if noise else None, folder)
+    columns, mask = np.arange(grid.x.size), plan.volumes[0].mask
+    if not grid.is_3d:
+        mask = mask & (columns >= grid.x.low) & (columns <= grid.x.high)
+    return Acquisition(measurements, grid.is_3d, mask)

@@ -5,14 +5,12 @@ import mmap
 import os
 import tempfile
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from recon_core.types import ComplexArray
 
-Lines = NDArray[np.intp]
 IN_MEMORY_BYTES = 512 << 20
 
 
@@ -32,37 +30,6 @@ class _Paged(np.ndarray):
     def _release(self) -> None:
         if self.pages is not None:
             self.pages.madvise(mmap.MADV_DONTNEED)
-
-
-class _Spread:
-    """K-space that is kept as its sampled lines. Slices get their zeros back as they are read."""
-
-    def __init__(self, kept: ComplexArray, lines: Lines, height: int):
-        self._kept, self._lines = kept, lines
-        self.shape = (*kept.shape[:2], height, kept.shape[3])
-        self.ndim, self.dtype = kept.ndim, kept.dtype
-
-    def __len__(self) -> int:
-        return len(self._kept)
-
-    def __getitem__(self, slices: int | slice) -> ComplexArray:
-        kept = self._kept[slices]
-        full = np.zeros((*kept.shape[:-2], *self.shape[2:]), self.dtype)
-        full[..., self._lines, :] = kept
-        return full
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> ComplexArray:
-        return np.asarray(self[:], dtype)
-
-
-def lines_to_keep(shape: tuple[int, int, int, int], sampled: Lines) -> Lines:
-    """All lines of k-space that fits in memory. Of more, zeros would only keep the disk busy."""
-    return np.arange(shape[2]) if 8 * math.prod(shape) <= IN_MEMORY_BYTES else sampled
-
-
-def spread(kept: ComplexArray, lines: Lines, height: int) -> ComplexArray:
-    """[slices, coils, height, width] from some of its lines, to be indexed by slice alone."""
-    return kept if len(lines) == height else cast(ComplexArray, _Spread(kept, lines, height))
 
 
 def zeros(shape: tuple[int, ...], folder: Path | None) -> ComplexArray:

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from adapters.mrd.plan.grid import Grid
-from adapters.mrd.plan.source import Indices, Mask
+from adapters.mrd.plan.source import Indices
 from adapters.scan import IncompleteError
+from recon_core.types import Mask
 
 STOPPED = "the scan is incomplete, as if stopped early"
 MAX_ACCELERATION = 32

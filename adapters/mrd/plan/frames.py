@@ -19,16 +19,16 @@ _DRIFT_MM, _DRIFT_DIRECTION = 2.0, 0.1
 
 
 @dataclass(frozen=True)
-class Layout:
-    """The frames in viewing order. `order` gives each one's place in the plan."""
+class FrameOrder:
+    """The frames in viewing order. `indices` count the plan's volumes × partitions."""
 
     frames: tuple[Frame, ...]
-    order: NDArray[np.intp]
+    indices: NDArray[np.intp]
     has_orientation: bool
     notes: tuple[str, ...]
 
 
-def lay_out(plan: SeriesPlan, tick_ms: float) -> Layout:
+def lay_out(plan: SeriesPlan, tick_ms: float) -> FrameOrder:
     """Orders by repetition, stack, position along the slice normal, and cardiac phase."""
     heads, header, grid, notes = plan.source.raw.heads, plan.source.header, plan.grid, []
     central = heads[[_central_row(volume, plan) for volume in plan.volumes]]
@@ -66,7 +66,7 @@ def lay_out(plan: SeriesPlan, tick_ms: float) -> Layout:
         notes.append("some slices share one position")
     order = np.lexsort(np.array(keys).T[::-1])
     is_real = has_size and all(found is not None for found in placements)
-    return Layout(tuple(frames[index] for index in order), order, is_real, tuple(notes))
+    return FrameOrder(tuple(frames[index] for index in order), order, is_real, tuple(notes))
 
 
 def _acquired(plan: SeriesPlan, central: Heads, tick_ms: float) -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from adapters.mrd.header.encoding import EncodingSpace
 from adapters.mrd.readouts import LINE, PARTITION, REVERSE, Heads
 from adapters.scan import RefusedError
+from recon_core.types import Extent
 
 CONTRADICTION = "the counters contradict the header"
 MAX_INTERPOLATION = 8
@@ -38,6 +39,10 @@ class Axis:
     pixels: int = 1
     spacing: float | None = None
     notes: tuple[str, ...] = ()
+
+    @property
+    def extent(self) -> Extent:
+        return Extent(self.padded, self.pixels)
 
     def noting(self, note: str) -> "Axis":
         return replace(self, notes=(*self.notes, note))

@@ -6,7 +6,7 @@ from scipy import fft, ndimage
 
 from adapters.mrd.io.raw import Amended, Readouts
 from adapters.mrd.plan.checks import measure_power, require_one_length
-from adapters.mrd.plan.grid import centre_sample
+from adapters.mrd.plan.grid import centre_sample, kept_samples
 from adapters.mrd.plan.source import Indices, Source
 from adapters.mrd.readouts import (
     LINE,
@@ -49,6 +49,8 @@ def screen(source: Source) -> Source:
         empty.append(rows[~measured])
         if measured.any():
             rows, power = rows[measured], power[measured]
+            if not power[:, kept_samples(heads[rows[0]])].all():
+                source = source.noting(has_zero_samples=True)
             patches |= _repair_spikes(source, rows, power)
             if index in watched:
                 levels.append(_channel_levels(Amended(heads, raw, patches), rows, power))

@@ -12,8 +12,8 @@ from adapters.mrd.io.raw import Readouts
 from adapters.mrd.limits import Limits
 from adapters.mrd.plan.grid import Grid
 from adapters.mrd.readouts import LINE, PARTITION, Heads, Rows
+from recon_core.types import Mask
 
-Mask = NDArray[np.bool_]
 Indices = NDArray[np.intp]
 
 
@@ -25,6 +25,7 @@ class Source:
         rows: The image readouts, with any embedded calibration lines.
         reference: The readouts of a separate calibration scan.
         notes: The rules that were applied so far.
+        has_zero_samples: Some points within readouts are zero in all channels: not measured.
     """
 
     raw: Readouts
@@ -35,6 +36,7 @@ class Source:
     limits: Limits
     notes: tuple[str, ...] = ()
     dead_channels: tuple[str, ...] = ()
+    has_zero_samples: bool = False
 
     @property
     def counters(self) -> NDArray[Any]:
@@ -86,3 +88,12 @@ class SeriesPlan:
     calibration: str
     volumes: tuple[Volume, ...]
     notes: tuple[str, ...]
+
+    @property
+    def counters(self) -> NDArray[Any]:
+        """Those of each volume's first readout."""
+        return self.source.counters[[volume.data.rows[0] for volume in self.volumes]]
+
+    @property
+    def dwell_us(self) -> float:
+        return float(self.source.raw.heads["sample_time_us"][self.volumes[0].data.rows[0]])

@@ -25,6 +25,8 @@ from adapters.mrd.io.wire import Kind
 from adapters.mrd.limits import DEFAULT_LIMITS
 from adapters.mrd.reader import read_scan
 from adapters.scan import RefusedError
+from recon_core.finishing import stacks_of
+from recon_core.types import Result
 from tests.adapters.mrd.phantoms import centre, coil_kspace, lattice, picture
 from tests.adapters.mrd.scanner import at, encoding, flag, measure, noise_readouts, scan_of, space
 
@@ -97,10 +99,19 @@ def rewritten(xml, random):
 
 
 def assemble(raws):
-    for series in read_scan(raws).series():
-        frames = series.to_frames(np.ones_like(series.measurements.kspace[:, 0]))
-        assert len(frames) == len(series.frames)
-        assert np.isfinite([(*f.geometry.centre, *f.geometry.spacing) for f in series.frames]).all()
+    for acquisition in read_scan(raws).acquisitions():
+        measurements = acquisition.measurements
+        frames, slices, coils, _, width = measurements.kspace.shape
+        lines, grid = measurements.sampling.lines, measurements.grid
+        for image in zip(*np.nonzero(lines.any(2)), strict=True):
+            kspace = measurements.kspace[image]
+            assert kspace.shape[::2] == (coils, width) and kspace.shape[1] >= lines[image].sum()
+        images = np.ones((frames, slices, grid.phase.pixels, grid.readout.pixels), np.complex64)
+        for stack in stacks_of(measurements, Result(images, None, None, np.ones((frames, slices)))):
+            assert len(stack.pixels) == len(stack.frames)
+            assert np.isfinite(
+                [(*f.geometry.centre, *f.geometry.spacing) for f in stack.frames]
+            ).all()
 
 
 def fuzz_wire(random, folder):

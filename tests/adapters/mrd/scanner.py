@@ -3,11 +3,13 @@
 import numpy as np
 
 import recon_core
+from adapters.images.kspace import unpack
 from adapters.mrd import readouts
 from adapters.mrd.header.writer import header_xml, limit
 from adapters.mrd.io.raw import MemoryScan
 from adapters.mrd.reader import read_scan
 from adapters.mrd.readouts import HEAD, LINE, PARTITION
+from recon_core.finishing import stacks_of
 
 
 def flag(number):
@@ -88,13 +90,35 @@ def scan_of(parts, encoding, vendor=None, **sections):
     return MemoryScan(header_xml(tree | sections), heads, [d for part in parts for d in part.data])
 
 
+class Series:
+    """One layout of an acquisition."""
+
+    def __init__(self, acquisition, contrast):
+        self.measurements, self.contrast = acquisition.measurements, contrast
+        self.is_3d, self.mask = acquisition.is_3d, acquisition.mask
+        layout = self.measurements.layouts[contrast]
+        self.label, self.frames = layout.label, layout.frames
+
+    @property
+    def kspace(self):
+        return unpack(self.measurements, self.contrast)
+
+
+def series_of(scan):
+    return [Series(a, n) for a in scan.acquisitions() for n in range(a.measurements.contrasts)]
+
+
 def only_series(raw, **options):
-    (series,) = read_scan([raw], **options).series()
+    (series,) = series_of(read_scan([raw], **options))
     return series
 
 
+def stacks_from(measurements, method="sense"):
+    return stacks_of(measurements, recon_core.reconstruct(measurements, method))
+
+
 def frames_of(series, method="sense"):
-    return series.to_frames(recon_core.reconstruct(series.measurements, method).image)
+    return np.abs(stacks_from(series.measurements, method)[series.contrast].pixels)
 
 
 def error(found, truth):

@@ -19,6 +19,7 @@ from tests.adapters.mrd.scanner import (
     measure,
     only_series,
     scan_of,
+    series_of,
     space,
 )
 
@@ -36,7 +37,7 @@ def test_a_header_with_only_the_required_elements():
     required = {"encodedSpace": SPACE, "reconSpace": SPACE, "trajectory": "cartesian"}
     scan = read_scan([scan_of(measure(KSPACE), required)])
     assert (scan.identity, scan.scanner, scan.protocol.name) == (Identity(), Scanner(), "")
-    assert error(frames_of(next(scan.series()))[0], TRUTH) < 0.01
+    assert error(frames_of(series_of(scan)[0])[0], TRUTH) < 0.01
 
 
 def test_an_unknown_element_another_order_and_an_empty_date():
@@ -45,7 +46,7 @@ def test_an_unknown_element_another_order_and_an_empty_date():
     xml = raw.xml.replace(b"<patientID>", b"<patientBirthdate/><patientID>")
     scan = read_scan([MemoryScan(xml, raw.heads, raw.data)])
     assert scan.identity == Identity(patient_id="007")
-    assert error(frames_of(next(scan.series()))[0], TRUTH) < 0.01
+    assert error(frames_of(series_of(scan)[0])[0], TRUTH) < 0.01
 
 
 def test_partial_fourier_whose_stated_centre_is_8_lines_from_the_peak():
@@ -66,7 +67,7 @@ def test_lines_0_to_199_in_a_matrix_of_188():
     part, matrix = measure(coil_kspace(picture((200, 16)), 2)), space((16, 188))
     scan = read_scan([scan_of(part, encoding(matrix, lines=(0, 199, 100)))])
     assert "widened to 200" in scan.notes[0]
-    assert error(frames_of(next(scan.series()))[0], picture((188, 16))) < 0.01
+    assert error(frames_of(series_of(scan)[0])[0], picture((188, 16))) < 0.01
     with pytest.raises(RefusedError, match="0 to 199, but its limits are 0 to 187"):
         read_scan([scan_of(part, encoding(matrix))])
 
@@ -98,7 +99,7 @@ def test_128_channels_in_a_small_slice():
     series = only_series(raw)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 5 * series.measurements.kspace.nbytes
+    assert peak < 5 * series.kspace.nbytes
     assert error(frames_of(series)[0], TRUTH) < 0.03
 
 
@@ -109,7 +110,7 @@ def test_noisy_k_space_that_was_undersampled_first():
     for step in (1, 2):
         raw = scan_of(measure(noisy, lattice(64, step, 16)), encoding(SPACE, factor=(step, 1)))
         result = recon_core.reconstruct(only_series(raw).measurements, "sense")
-        assert np.abs(result.image[0])[TRUTH > 0.5].mean() == pytest.approx(
+        assert np.abs(result.image[0, 0])[TRUTH > 0.5].mean() == pytest.approx(
             TRUTH[TRUTH > 0.5].mean(), rel=0.05
         )
         levels.append(result.adaptation.noise_level)

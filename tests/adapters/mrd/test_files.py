@@ -15,16 +15,16 @@ from adapters.mrd.reader import read_scan
 from adapters.scan import IncompleteError, RefusedError
 from node.pipeline import describe_file, open_scan
 from tests.adapters.mrd.phantoms import coil_kspace, lattice, picture
-from tests.adapters.mrd.scanner import encoding, error, flag, frames_of, space
+from tests.adapters.mrd.scanner import encoding, error, flag, frames_of, series_of, space
 from tests.programs import require
 from tests.scans import small_scan
 
 RAW = small_scan()
-KSPACE = next(read_scan([RAW]).series()).measurements.kspace
+KSPACE = series_of(read_scan([RAW]))[0].kspace
 
 
 def kspace_of(path, **options):
-    return next(open_scan(path, **options).series()).measurements.kspace
+    return series_of(open_scan(path, **options))[0].kspace
 
 
 @pytest.mark.parametrize("name", ["scan.h5", "scan.mrd"])
@@ -61,7 +61,7 @@ def test_the_standard_s_own_phantom(tmp_path, arguments):
         )
     scan = open_scan(path)
     assert not scan.has_orientation
-    for frame in frames_of(next(scan.series())):
+    for frame in frames_of(series_of(scan)[0]):
         assert error(frame, np.abs(phantom) * np.linalg.norm(coils, axis=0)) < 0.1
 
 
@@ -108,7 +108,7 @@ def test_fastmri(tmp_path, coils, step):
     path = fastmri(tmp_path / "knee.h5", stored[:, 0] if coils == 1 else stored)
     scan = open_scan(path)
     assert not scan.has_orientation
-    assert error(frames_of(next(scan.series())), np.stack([truth, 2 * truth])) < 0.06
+    assert error(frames_of(series_of(scan)[0]), np.stack([truth, 2 * truth])) < 0.06
     streamed = open_file(path, DEFAULT_LIMITS)[0].save(tmp_path / "knee.mrd")
     np.testing.assert_array_equal(kspace_of(streamed), kspace_of(path))
 

@@ -9,7 +9,16 @@ from adapters.scan import Conventions
 from node.pipeline import reconstruct_scan
 from recon_core.types import Options
 from tests.adapters.mrd.phantoms import coil_kspace, picture
-from tests.adapters.mrd.scanner import at, encoding, frames_of, measure, only_series, scan_of, space
+from tests.adapters.mrd.scanner import (
+    at,
+    encoding,
+    frames_of,
+    measure,
+    only_series,
+    scan_of,
+    series_of,
+    space,
+)
 
 KSPACE = coil_kspace(picture((16, 16)), 2)
 
@@ -99,4 +108,4 @@ def test_unusable_directions_are_never_presented_as_real(pose):
 def test_a_missing_field_of_view_or_one_in_metres_is_never_presented_as_real(fov):
     scan = read_scan([scan_of(measure(KSPACE), encoding(space((16, 16), fov)))])
     assert not scan.has_orientation
-    assert frames_of(next(scan.series())).shape == (1, 16, 16)
+    assert frames_of(series_of(scan)[0]).shape == (1, 16, 16)

@@ -4,7 +4,15 @@ import pytest
 from adapters.mrd.noise import NoiseStore
 from adapters.mrd.reader import read_scan
 from tests.adapters.mrd.phantoms import coil_kspace, picture
-from tests.adapters.mrd.scanner import encoding, flag, measure, noise_readouts, scan_of, space
+from tests.adapters.mrd.scanner import (
+    encoding,
+    flag,
+    measure,
+    noise_readouts,
+    scan_of,
+    series_of,
+    space,
+)
 
 KSPACE = coil_kspace(picture((32, 32)), 3)
 ENCODING = encoding(space((32, 32)))
@@ -13,7 +21,7 @@ COVARIANCE = MIXING @ MIXING.conj().T
 
 
 def assert_noise(scan, expected):
-    found = next(scan.series()).measurements.noise
+    found = series_of(scan)[0].measurements.noise
     np.testing.assert_allclose(found, expected, atol=0.06 * np.abs(expected).max())
 
 
@@ -105,5 +113,5 @@ def test_stored_noise_is_never_replaced(tmp_path):
 def test_noise_that_does_not_fit_is_not_used_and_a_note_says_so(raws, cause):
     scan = read_scan(raws)
     assert scan.noise_source is None
-    assert next(scan.series()).measurements.noise is None
+    assert series_of(scan)[0].measurements.noise is None
     assert cause in " ".join(scan.notes)

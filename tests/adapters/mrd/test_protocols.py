@@ -6,7 +6,7 @@ import pytest
 from adapters.mrd import readouts, scratch
 from adapters.mrd.reader import read_scan
 from node.pipeline import reconstruct_scan
-from recon_core.types import Measurements, Options
+from recon_core.types import Options
 from tests.adapters.mrd.phantoms import centre, coil_kspace, lattice, picture
 from tests.adapters.mrd.scanner import (
     at,
@@ -17,7 +17,9 @@ from tests.adapters.mrd.scanner import (
     measure,
     only_series,
     scan_of,
+    series_of,
     space,
+    stacks_from,
 )
 
 TRUTH = picture((48, 40))
@@ -35,7 +37,7 @@ def assert_unfolded(series, truth):
 def test_oversampling_is_removed_and_brightness_kept():
     wide = coil_kspace(np.pad(TRUTH, [(6, 6), (20, 20)]), 6)
     series = only_series(scan_of(measure(wide), encoding(space((80, 60)), SPACE)))
-    assert series.measurements.kspace.shape == (1, 6, 60, 40)
+    assert series.kspace.shape == (1, 6, 60, 40)
     np.testing.assert_allclose(frames_of(series, "zero-filled")[0], TRUTH, atol=1e-3)
     assert series.frames[0].geometry.spacing == (2, 2)
 
@@ -45,7 +47,7 @@ def test_reduced_phase_resolution_is_interpolated_after_the_core(encoded_lines):
     encoded = space((40, encoded_lines), (80, 96))
     raw = scan_of(measure(KSPACE[:, 6:42]), encoding(encoded, SPACE, lines=(0, 35, 18)))
     series = only_series(raw)
-    assert series.measurements.kspace.shape == (1, 6, 36, 40)
+    assert series.kspace.shape == (1, 6, 36, 40)
     assert error(frames_of(series)[0], TRUTH) < 0.02
 
 
@@ -65,7 +67,7 @@ def test_partial_fourier_is_missing_data(first, last):
     mask = (np.arange(48) >= first) & (np.arange(48) <= last)
     part = measure(KSPACE, mask, centres=(24 - first, 0))
     series = only_series(scan_of(part, encoding(SPACE, lines=(0, 35, 24 - first))))
-    np.testing.assert_array_equal(series.measurements.kspace[0], KSPACE * mask[:, None])
+    np.testing.assert_array_equal(series.kspace[0], KSPACE * mask[:, None])
 
 
 def test_partial_fourier_that_the_limits_do_not_show_is_noted():
@@ -77,7 +79,7 @@ def test_an_asymmetric_echo_stays_exactly_zero_without_its_oversampling():
     wide = coil_kspace(np.pad(TRUTH, [(0, 0), (20, 20)]), 6)
     raw = scan_of(measure(wide, columns=slice(20, None)), encoding(space((80, 48)), SPACE))
     series = only_series(raw)
-    np.testing.assert_array_equal(series.measurements.kspace.any((0, 1, 2)), np.arange(40) >= 10)
+    np.testing.assert_array_equal(series.kspace.any((0, 1, 2)), np.arange(40) >= 10)
     np.testing.assert_array_equal(series.mask[0], np.arange(40) >= 10)
     assert error(frames_of(series)[0], TRUTH) < 0.04
 
@@ -85,9 +87,7 @@ def test_an_asymmetric_echo_stays_exactly_zero_without_its_oversampling():
 def test_discarded_samples_count_toward_the_centre_and_are_not_used():
     part = measure(np.pad(KSPACE, [(0, 0), (0, 0), (3, 5)], constant_values=1e3))
     part.heads["discard_pre"], part.heads["discard_post"], part.heads["center_sample"] = 3, 5, 23
-    np.testing.assert_array_equal(
-        only_series(scan_of(part, encoding(SPACE))).measurements.kspace[0], KSPACE
-    )
+    np.testing.assert_array_equal(only_series(scan_of(part, encoding(SPACE))).kspace[0], KSPACE)
 
 
 def test_embedded_calibration_lines_of_both_kinds_are_data():
@@ -97,7 +97,7 @@ def test_embedded_calibration_lines_of_both_kinds_are_data():
         measure(KSPACE, mask, flags=flags), encoding(SPACE, factor=(2, 1), mode="embedded")
     )
     series = only_series(raw)
-    np.testing.assert_array_equal(series.measurements.kspace[0], KSPACE * mask[:, None])
+    np.testing.assert_array_equal(series.kspace[0], KSPACE * mask[:, None])
     assert error(frames_of(series)[0], TRUTH) < 0.03
 
 
@@ -108,7 +108,7 @@ def test_a_separate_reference_feeds_the_maps_and_is_not_data(mode, first_line):
     reference = measure(other_contrast, flags=flag(20), centres=(first_line + 8, 0))
     parts = [reference, measure(KSPACE, lattice(48, 2))]
     series = only_series(scan_of(parts, encoding(SPACE, factor=(2, 1), mode=mode)))
-    np.testing.assert_array_equal(series.measurements.kspace[0], KSPACE * lattice(48, 2)[:, None])
+    np.testing.assert_array_equal(series.kspace[0], KSPACE * lattice(48, 2)[:, None])
     np.testing.assert_array_equal(series.measurements.calibration[0, :, 8:24, 4:28], other_contrast)
     assert_unfolded(series, TRUTH[None])
 
@@ -138,7 +138,7 @@ def test_calibration_lines_in_the_first_frame_serve_the_later_ones(counter):
         measure(KSPACE, lattice(48, 2, 16)),
         measure(KSPACE / 2, lattice(48, 2), **{counter: 1}),
     ]
-    *_, series = read_scan([scan_of(parts, encoding(SPACE, factor=(2, 1)))]).series()
+    *_, series = series_of(read_scan([scan_of(parts, encoding(SPACE, factor=(2, 1)))]))
     reference = series.measurements.calibration[-1]
     np.testing.assert_array_equal(reference[:, 8:24], KSPACE[:, 16:32, 4:36])
 
@@ -148,7 +148,7 @@ def test_each_line_is_averaged_by_its_own_count_and_segments_merge():
         measure(KSPACE * 0.5, np.arange(48) % 2 == segment, segment=segment) for segment in (0, 1)
     ]
     parts.append(measure(KSPACE * 1.5, centre(48, 10), average=1))
-    kspace = only_series(scan_of(parts, encoding(SPACE))).measurements.kspace[0]
+    kspace = only_series(scan_of(parts, encoding(SPACE))).kspace[0]
     expected = KSPACE * np.where(centre(48, 10), 1, 0.5)[:, None]
     np.testing.assert_allclose(kspace, expected, rtol=1e-5, atol=1e-9)
 
@@ -162,7 +162,7 @@ def test_echoes_and_sets_are_series_with_their_echo_times():
     raw = scan_of(parts, encoding(SPACE), sequenceParameters={"TE": [4.5, 9]})
     found = [
         (s.label, s.frames[0].echo_time_ms, round(frames_of(s, "zero-filled").max() / TRUTH.max()))
-        for s in read_scan([raw]).series()
+        for s in series_of(read_scan([raw]))
     ]
     assert found == [
         ("echo 1 set 1", 4.5, 1),
@@ -183,8 +183,8 @@ def test_a_bipolar_echo_is_flipped_back(width):
     truth = picture((48, width))
     kspace = coil_kspace(truth, 2)
     parts = [measure(kspace), measure(kspace[..., ::-1], flags=readouts.REVERSE, contrast=1)]
-    for series in read_scan([scan_of(parts, encoding(space((width, 48))))]).series():
-        np.testing.assert_array_equal(series.measurements.kspace[0], kspace)
+    for series in series_of(read_scan([scan_of(parts, encoding(space((width, 48))))])):
+        np.testing.assert_array_equal(series.kspace[0], kspace)
 
 
 @pytest.mark.parametrize(("vendor", "tick"), [("SIEMENS", 2.5), (None, 1)])
@@ -208,7 +208,7 @@ def test_a_cine_runs_through_its_phases_slice_by_slice(vendor, tick):
 def test_auxiliary_readouts_are_skipped_whatever_their_shape(number):
     stray = measure(np.full((2, 1, 7), 1e3, np.complex64), flags=flag(number))
     scan = read_scan([scan_of([stray, measure(KSPACE)], encoding(SPACE))])
-    np.testing.assert_array_equal(next(scan.series()).measurements.kspace[0], KSPACE)
+    np.testing.assert_array_equal(series_of(scan)[0].kspace[0], KSPACE)
     assert "skipped" in scan.notes[0]
 
 
@@ -233,8 +233,8 @@ def test_a_slab_accelerated_in_both_directions(pattern, mode):
         assert error(frames_of(series), SLAB) < 0.08
         return
     # The reference alone must be the slab at low resolution, cut into the same slices as the data.
-    reference = series.measurements.calibration
-    blurred = frames_of(replace(series, measurements=Measurements(reference)), "zero-filled")
+    reference = replace(series.measurements, kspace=series.measurements.calibration, sampling=None)
+    blurred = np.abs(stacks_from(reference, "zero-filled")[0].pixels)
     assert error(blurred, SLAB) < 0.15
     assert error(frames_of(series), SLAB) <= error(frames_of(series, "zero-filled"), SLAB) + 0.01
 
@@ -261,26 +261,48 @@ def test_a_large_series_is_assembled_on_the_disk_with_the_same_result(monkeypatc
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("limit", [0, 3 * KSPACE.size * 8 - 1])
-def test_of_a_large_series_only_the_sampled_lines_are_kept(monkeypatch, tmp_path, limit):
-    masks = [(np.arange(48) % 4 == shift) | (abs(np.arange(48) - 24) < 6) for shift in (0, 0, 2)]
+def test_lines_stay_packed_and_on_the_disk_until_the_core_asks(monkeypatch):
+    masks = [lattice(48, 4, 12, shift) for shift in (0, 0, 2)]
     parts = [measure(KSPACE * (1 + n), mask, repetition=n) for n, mask in enumerate(masks)]
     raw = scan_of(parts, encoding(SPACE, repetition=3))
-    expected = only_series(raw)
-    shapes, zeros = [], scratch.zeros
-    monkeypatch.setattr(scratch, "IN_MEMORY_BYTES", limit)
-    monkeypatch.setattr(scratch, "zeros", lambda *all: shapes.append(all[0]) or zeros(*all))
-    series = only_series(raw, scratch_dir=tmp_path)
-    assert shapes == [(3, 6, np.any(masks, 0).sum(), 40)]
-    np.testing.assert_array_equal(series.measurements.kspace, expected.measurements.kspace)
-    np.testing.assert_array_equal(frames_of(series), frames_of(expected))
+    scan, reads, samples = read_scan([raw]), [], raw.samples
+    monkeypatch.setattr(raw, "samples", lambda rows: reads.append(len(rows)) or samples(rows))
+    measurements = next(scan.acquisitions()).measurements
+    np.testing.assert_array_equal(measurements.sampling.lines[:, 0], masks)
+    assert reads == []
+    np.testing.assert_array_equal(measurements.kspace[2, 0], 3 * KSPACE[:, masks[2]])
+    assert reads == [masks[2].sum()]
+
+
+def test_the_axes_are_contrast_then_time_and_slices_in_spatial_order():
+    parts = [
+        measure(KSPACE * (1 + 100 * e + 10 * t + z), pose=at(z), contrast=e, repetition=t, slice=n)
+        for t in range(2)
+        for n, z in enumerate([1, 2, 0])
+        for e in range(2)
+    ]
+    (acquisition,) = read_scan([scan_of(parts, encoding(SPACE))]).acquisitions()
+    found = acquisition.measurements
+    assert (found.kspace.shape[:2], found.contrasts) == ((4, 3), 2)
+    gains = [round((found.kspace[i] / KSPACE)[0, 24, 20].real) - 1 for i in np.ndindex(4, 3)]
+    assert gains == [0, 1, 2, 10, 11, 12, 100, 101, 102, 110, 111, 112]
+
+
+def test_echoes_that_differ_only_in_contrast_have_one_phase():
+    parts = [measure(KSPACE), measure(coil_kspace(TRUTH**3 / 4, 6), contrast=1)]
+    (acquisition,) = read_scan([scan_of(parts, encoding(SPACE))]).acquisitions()
+    first, second = (stack.pixels[0] for stack in stacks_from(acquisition.measurements))
+    assert np.abs(np.angle(first * second.conj(), deg=True)[TRUTH > 0.8]).max() < 1
+
+
+def test_points_that_are_zero_in_every_channel_were_not_measured():
+    series = only_series(scan_of(measure(KSPACE * (np.arange(40) >= 10)), encoding(SPACE)))
+    assert (series.measurements.sampling.points == (np.arange(40) >= 10)).all()
 
 
 def test_the_centre_that_siemens_readouts_name_beats_the_converter_s():
     part = measure(KSPACE, np.arange(48) >= 12, centres=(12, 0))
     part.heads["idx"]["user"][:, 5] = 12
     scan = read_scan([scan_of(part, encoding(SPACE, lines=(0, 35, 24)), "SIEMENS")])
-    np.testing.assert_array_equal(
-        next(scan.series()).measurements.kspace[0, :, 12:], KSPACE[:, 12:].conj()
-    )
+    np.testing.assert_array_equal(series_of(scan)[0].kspace[0, :, 12:], KSPACE[:, 12:].conj())
     assert "readouts' own" in scan.notes[0]

@@ -7,7 +7,17 @@ from adapters.mrd.compose import compose
 from adapters.mrd.reader import read_scan
 from adapters.scan import IncompleteError, RefusedError
 from tests.adapters.mrd.phantoms import centre, coil_kspace, lattice, noisy, picture
-from tests.adapters.mrd.scanner import at, encoding, error, flag, frames_of, measure, scan_of, space
+from tests.adapters.mrd.scanner import (
+    at,
+    encoding,
+    error,
+    flag,
+    frames_of,
+    measure,
+    scan_of,
+    series_of,
+    space,
+)
 
 TRUTH = picture((64, 48))
 KSPACE = noisy(coil_kspace(TRUTH, 8), 0.01)
@@ -20,7 +30,7 @@ def test_readouts_of_zeros_are_skipped_lines():
     part = measure(coil_kspace(slab, 8) * mask[..., None])
     scan = read_scan([scan_of(part, encoding(space((24, 32, 20)), factor=(2, 2)))])
     assert "42% of lines" in scan.contents[0]
-    assert error(frames_of(next(scan.series())), slab) < 0.08
+    assert error(frames_of(series_of(scan)[0]), slab) < 0.08
 
 
 @pytest.mark.parametrize("lines", [1, 40, 60])
@@ -48,7 +58,7 @@ def test_a_spike_is_removed_from_any_slice_and_noted(seed):
     scans = [read_scan([compose(kspace)]) for kspace in (clean, spiked)]
     assert scans[0].notes == ()
     assert scans[1].notes == (f"RF spikes were removed from 1 readout, in slice {index + 1}",)
-    expected, found = (frames_of(next(scan.series())) for scan in scans)
+    expected, found = (frames_of(series_of(scan)[0]) for scan in scans)
     assert error(found, expected) < 0.003
 
 
@@ -57,7 +67,7 @@ def test_a_spike_in_a_slab():
     kspace = noisy(coil_kspace(slab, 4), 0.001)
     kspace[:, 2, 25, 7] += 30
     scan = read_scan([scan_of(measure(kspace), encoding(space((24, 32, 16))))])
-    assert error(frames_of(next(scan.series()), "zero-filled"), slab) < 0.01
+    assert error(frames_of(series_of(scan)[0], "zero-filled"), slab) < 0.01
 
 
 @pytest.mark.parametrize("shift", [0, 3])

@@ -19,6 +19,7 @@ from tests.adapters.mrd.scanner import (
     noise_readouts,
     only_series,
     scan_of,
+    series_of,
     space,
 )
 
@@ -46,7 +47,7 @@ def test_ge_gives_the_slice_spacing_where_the_thickness_belongs(vendor, thicknes
 def test_readout_oversampling_that_the_field_of_view_leaves_out():
     wide = coil_kspace(np.pad(TRUTH, [(0, 0), (20, 20)]), 6)
     scan = read_scan([scan_of(measure(wide), encoding(space((80, 48), (80, 96)), SPACE))])
-    assert error(frames_of(next(scan.series()))[0], TRUTH) < 0.01
+    assert error(frames_of(series_of(scan)[0])[0], TRUTH) < 0.01
     assert "oversampling" in scan.notes[0]
 
 
@@ -75,7 +76,7 @@ def test_an_inversion_time_needs_an_inversion(vendor, name, written, read):
     }
     scan = read_scan([scan_of(measure(KSPACE), encoding(SPACE), vendor, **sections)])
     assert scan.protocol.inversion_time_ms == read
-    assert next(scan.series()).frames[0].inversion_time_ms == read
+    assert series_of(scan)[0].frames[0].inversion_time_ms == read
 
 
 @pytest.mark.parametrize("counter", ["set", "contrast"])
@@ -83,7 +84,7 @@ def test_each_inversion_has_its_time_and_flip_angle(counter):
     parts = [measure(KSPACE, **{counter: n}) for n in (0, 1)]
     sequence = {"TI": [700, 2500], "flipAngle_deg": [4, 5]}
     scan = read_scan([scan_of(parts, encoding(SPACE), "SIEMENS", sequenceParameters=sequence)])
-    frames = [series.frames[0] for series in scan.series()]
+    frames = [series.frames[0] for series in series_of(scan)]
     assert [(f.inversion_time_ms, f.flip_angle_deg) for f in frames] == [(700, 4), (2500, 5)]
 
 
@@ -92,7 +93,7 @@ def dynamic(first_stamp, step, vendor, wrap=2**32, **sections):
     for n, part in enumerate(parts):
         part.heads["acquisition_time_stamp"] = (first_stamp + n * step + np.arange(48)) % wrap
     scan = read_scan([scan_of(parts, encoding(SPACE), vendor, **sections)])
-    return scan.protocol.start_time, [frame.elapsed_s for frame in next(scan.series()).frames]
+    return scan.protocol.start_time, [frame.elapsed_s for frame in series_of(scan)[0].frames]
 
 
 def test_siemens_stamps_are_the_time_of_day_even_across_midnight():
@@ -165,7 +166,7 @@ def test_philips_does_not_flag_reversed_echoes(bipolar):
     echoes = [KSPACE, later[..., ::-1] if bipolar else later, later]
     parts = [measure(echo, pose=np.zeros((4, 3)), contrast=n) for n, echo in enumerate(echoes)]
     scan = read_scan([scan_of(parts, encoding(SPACE), "PHILIPS")])
-    for series, truth in zip(scan.series(), [TRUTH, TRUTH**2, TRUTH**2], strict=True):
+    for series, truth in zip(series_of(scan), [TRUTH, TRUTH**2, TRUTH**2], strict=True):
         assert error(frames_of(series)[0], truth) < 0.01
     assert not scan.has_orientation
     assert any("philips_to_ismrmrd" in note for note in scan.notes)
