@@ -66,8 +66,10 @@ def read(path: Path) -> None:
 
 
 def assemble(path: Path) -> None:
-    for _ in open_scan(path, scratch_dir=path.parent).series():
-        pass
+    for acquisition in open_scan(path, scratch_dir=path.parent).acquisitions():
+        kspace = acquisition.measurements.kspace
+        for image in np.ndindex(kspace.shape[:2]):
+            kspace[image]
 
 
 def spool(path: Path) -> None:
