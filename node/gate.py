@@ -12,8 +12,7 @@ from enum import StrEnum, auto
 from sqlalchemy.orm import Session
 
 from adapters.scan import Scanner
-from node.identity.settling import decide, identity_row
-from node.records.columns import now
+from node.identity.settling import identity_row, review
 from node.records.deliveries import current_deliveries, deliveries_in, enqueue, note
 from node.records.events import move
 from node.records.states import SENDING, UNSUCCESSFUL, State
@@ -181,11 +180,7 @@ def release(session: Session, settings: Settings, scan: Scan, actor: str | None 
 
     For a scan that is held already, its identity is looked up again and what failed is tried again.
     """
-    row = identity_row(scan)
-    if row.status == "held" and scan.state == State.HELD:
-        row.status, row.reason, row.updated_at = "pending", None, now()
-    if row.status == "pending" and not settings.worklist:
-        decide(session, scan, None)
+    review(session, settings, scan)
     again = {fault["destination"] for fault in scan.faults}
     scan.faults = []
     for delivery in deliveries_in(scan, "held"):
@@ -226,7 +221,8 @@ def _apply(session: Session, settings: Settings, scan: Scan, actor: str | None) 
     states = {delivery.state for delivery in current_deliveries(scan)}
     is_stopped = any(hold.destination is None for hold in found)
     is_sent = states and states <= {"delivered", "committed"} and not (scan.to_issue or scan.faults)
-    if is_sent:  # A hold that arose afterwards has nothing to stop.
+    # A hold that arose afterwards has nothing to stop, but a doubt of the patient needs a person.
+    if is_sent and not any(hold.code == Code.IDENTITY for hold in found):
         state = State.DELIVERED if "delivered" in states else State.COMMITTED
         move(session, scan, state, actor=actor)
     elif is_stopped or (found and not scan.to_issue):

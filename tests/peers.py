@@ -145,23 +145,41 @@ class Orthanc(Server):
         files = (self.request(f"/instances/{instance}/file") for instance in self.instances())
         return [pydicom.dcmread(io.BytesIO(file)) for file in files]
 
-    def add_order(self, modality="MR", day="20260314", **attributes):
-        """Put an order, given by DICOM keywords, on the worklist."""
-        step, order = Dataset(), Dataset()
-        step.update({"Modality": modality, "ScheduledProcedureStepStartDate": day})
-        order.update({"SpecificCharacterSet": "ISO_IR 192", "StudyInstanceUID": generate_uid(None)})
-        order.update({"ScheduledProcedureStepSequence": [step], **attributes})
-        order.file_meta = pydicom.FileMetaDataset()
-        order.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-        order.file_meta.MediaStorageSOPClassUID = "1.2.840.10008.5.1.4.31"
-        order.file_meta.MediaStorageSOPInstanceUID = name = generate_uid(None)
-        order.save_as(self.orders / f"{name}.wl", enforce_file_format=True)
-        return order
+    def add_order(self, **details):
+        return write_order(self.orders, **details)
 
 
-def dciodvfy_errors(path):
+class Wlmscpfs(Server):
+    """dcmtk's worklist. Its replies declare no character set."""
+
+    ae_title = "RIS"
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.orders = self.folder / self.ae_title
+        self.orders.mkdir()
+        (self.orders / "lockfile").touch()
+        self.command = [dcmtk("wlmscpfs"), "-s", "-dfr", "-dfp", self.folder, str(self.port)]
+
+
+def write_order(folder, modality="MR", day=None, status="SCHEDULED", **attributes):
+    """Put an order, given by DICOM keywords, on a worklist. Without a day, it is today's."""
+    step, order = Dataset(), Dataset()
+    step.Modality, step.ScheduledProcedureStepStatus = modality, status
+    step.ScheduledProcedureStepStartDate = day or time.strftime("%Y%m%d")
+    order.update({"SpecificCharacterSet": "ISO_IR 192", "StudyInstanceUID": generate_uid(None)})
+    order.update({"ScheduledProcedureStepSequence": [step], **attributes})
+    order.file_meta = pydicom.FileMetaDataset()
+    order.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+    order.file_meta.MediaStorageSOPClassUID = "1.2.840.10008.5.1.4.31"
+    order.file_meta.MediaStorageSOPInstanceUID = name = generate_uid(None)
+    order.save_as(folder / f"{name}.wl", enforce_file_format=True)
+    return order
+
+
+def dciodvfy_errors(path, iod="MRImage"):
     """The validator's error lines. Its exit status misses some of them."""
     run = subprocess.run([require("dciodvfy"), path], capture_output=True, timeout=60)
     lines = run.stderr.decode(errors="replace").splitlines()
-    assert "MRImage" in lines, lines
+    assert iod in lines, lines
     return [line for line in lines if "Error" in line]

@@ -1,85 +1,350 @@
 """An operator names or corrects the patient of a scan, or of a whole exam."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date
 from typing import Any
 
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from adapters.dicom.text import check_identity
-from adapters.dicom.uids import is_uid
+from adapters.dicom.uids import derive_uid, is_uid
+from adapters.pacs.worklist import Order
 from adapters.scan import Identity
-from node.gate import can_release, release
-from node.identity.exam import Header, identity_from_json
-from node.identity.matching import DoubtError, from_header
-from node.identity.settling import check_known_patient, identity_row, is_anothers_study, settle
-from node.records.deliveries import withdraw
-from node.records.states import State
-from node.records.tables import Delivery, Scan, ScanIdentity
-from node.settings.file import Settings
+from node import gate
+from node.actions.guards import Operator
+from node.errors import NodeError, StaleError
+from node.identity import settling
+from node.identity.exam import Header, Link, identity_from_json, link, relatives
+from node.identity.matching import (
+    ILLEGIBLE,
+    Difference,
+    check_characters,
+    differences,
+    is_legible,
+    personal_differences,
+    with_order,
+)
+from node.identity.names import Agreement, are_strangers, compare_names, is_stand_in
+from node.identity.orders import gather, queries_for, remembered_orders
+from node.identity.settling import identity_row
+from node.records.events import record
+from node.records.search import find_scan
+from node.records.states import IdentityState
+from node.records.tables import Scan, ScanIdentity
+
+
+@dataclass(frozen=True)
+class Request:
+    """Whose scan an operator says it is: by an order, or by typed details.
+
+    Attributes:
+        order: An accession number or a study UID.
+        typed: Fields of `Identity`. The patient's ID and name are needed.
+        exam: Also covers the exam's other scans, and those that are still to come.
+        override: Goes ahead in spite of the doubts.
+    """
+
+    order: str = ""
+    typed: Mapping[str, Any] = field(default_factory=dict)
+    exam: bool = False
+    override: bool = False
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """What a request comes to.
+
+    Attributes:
+        differences: Between the scan's header and `identity`.
+        doubts: The signs of a mistake, which name patients. With any, it needs an override.
+        covered: The ids of the scans that get the identity. The first is the one asked for.
+        others: The ids of the scans that may be of the same exam, and do not get it.
+        outage: Why the worklist could not be asked. An operator can go on without it.
+        version: Changes with the identity, the doubts, the scans, and whose each of them now is.
+    """
+
+    identity: Identity
+    differences: Sequence[Difference]
+    doubts: Sequence[str]
+    covered: Sequence[str]
+    others: Sequence[str]
+    outage: str | None
+    version: str
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """An order, and how it differs from the scan's header."""
+
+    order: Order
+    differences: Sequence[Difference]
+
+
+@dataclass(frozen=True)
+class Candidates:
+    orders: Sequence[Candidate]
+    outage: str | None
+
+
+class NeedsOverrideError(NodeError):
+    """The request looks like a mistake, and nothing else stands in its way."""
+
+    def __init__(self, doubts: Sequence[str]) -> None:
+        super().__init__("; ".join(doubts))
+        self.doubts = doubts
+
+
+def candidates(operator: Operator, key: str, search: str = "") -> Candidates:
+    """The orders of the scan's patient ID and of its day, the likeliest first.
+
+    Args:
+        search: An accession number or a patient ID, whose orders are wanted instead.
+    """
+    header, remembered = _read(operator, key)
+    queries = queries_for(header)
+    if search := search.strip():
+        queries = [{"accession": search}, {"patient_id": search}]
+        remembered = [
+            one for one in remembered if search in (one.identity.patient_id, one.identity.accession)
+        ]
+    orders, outage = gather(operator.settings, remembered, queries)
+    orders.sort(key=lambda order: _unlikeliness(header, order))
+    return Candidates(
+        [Candidate(order, differences(header.identity, order.identity)) for order in orders], outage
+    )
+
+
+def propose(operator: Operator, key: str, request: Request) -> Proposal:
+    """What `assign` would do. It changes nothing."""
+    orders, outage = _orders_for(operator, key, request)
+    with operator.database.read() as session:
+        return _propose(session, find_scan(session, key), request, orders, outage)
+
+
+def assign(operator: Operator, key: str, request: Request, *, seen: str | None = None) -> Proposal:
+    """Gives the scan its identity, and sends it on. Files of a former one become removal tasks.
+
+    Args:
+        seen: The `version` of the proposal that the person agreed to.
+
+    Raises:
+        NeedsOverrideError: The proposal has doubts, and the request does not override them.
+        StaleError: The request now comes to another proposal.
+    """
+    settings, name = operator.settings, operator.name
+    orders, outage = _orders_for(operator, key, request)
+    with operator.acting_on(key, gate.Action.ASSIGN) as (session, scan):
+        proposal = _propose(session, scan, request, orders, outage)
+        if seen not in (None, proposal.version):
+            raise StaleError(f"scan {scan.id} or its exam has changed meanwhile; look at it again")
+        if proposal.doubts and not request.override:
+            raise NeedsOverrideError(proposal.doubts)
+        if proposal.doubts:
+            record(session, scan.id, "overridden", {"doubts": proposal.doubts}, name)
+        former_study = identity_row(scan).study_uid
+        covered = [session.get_one(Scan, key) for key in proposal.covered]
+        changed = [one for one in covered if not _has(identity_row(one), proposal.identity)]
+        for one in covered:
+            settling.settle(session, one, proposal.identity, "operator", name, request.exam)
+        for one in filter(gate.can_release, changed):
+            gate.release(session, settings, one, name)
+        for other in (session.get_one(Scan, key) for key in proposal.others):
+            if request.exam and _is_in_doubt(identity_row(other), scan, former_study):
+                settling.hold(session, other, settling.overruled_by(scan.id), name)
+                gate.refresh(session, settings, other, name)
+    return proposal
 
 
 def exam_mates(session: Session, scan: Scan) -> list[Scan]:
-    """The exam's other scans that wait for a patient, or that have the same one as `scan`."""
+    """The other scans that a correction of the exam covers, oldest first.
+
+    They are linked to the scan for certain, if only through each other. One that an operator has
+    singled out for another patient or study is left alone.
+    """
+    own = identity_row(scan)
+    related = {row.scan_id: (row, Header.of(row)) for _, row in relatives(session, own)}
+    found, reached = [], [Header.of(own)]
+    for header in reached:
+        for key in [
+            key for key, (_, other) in related.items() if link(header, other) == Link.CERTAIN
+        ]:
+            row, other = related.pop(key)
+            reached.append(other)
+            is_singled_out = row.source == "operator" and not row.covers_exam
+            if not is_singled_out or row.study_uid == own.study_uid:
+                found.append(session.get_one(Scan, key))
+    return sorted(found, key=lambda mate: mate.received_at)
+
+
+def describe(identity: Identity) -> str:
+    labelled = {
+        "": identity.patient_name,
+        "ID ": identity.patient_id,
+        "born ": identity.birth_date,
+        "sex ": identity.sex,
+        "accession ": identity.accession,
+        "for ": identity.study_description,
+        "study ": identity.study_uid,
+    }
+    return (
+        ", ".join(f"{label}{value}" for label, value in labelled.items() if value) or "no patient"
+    )
+
+
+def _propose(
+    session: Session, scan: Scan, request: Request, orders: Sequence[Order], outage: str | None
+) -> Proposal:
     row = identity_row(scan)
-    mates = select(Scan).join(ScanIdentity).order_by(Scan.received_at)
-    mates = mates.where(ScanIdentity.exam_key == row.exam_key, Scan.id != scan.id)
-    mates = mates.where(ScanIdentity.patient_id.in_(["", row.patient_id]))
-    return list(session.scalars(mates.where(Scan.state != State.CANCELLED)))
-
-
-def typed_identity(session: Session, scan: Scan, typed: dict[str, Any]) -> Identity:
-    """Typed fields, completed by what is known of the scan, unless that was of somebody else."""
-    row, patient_id = identity_row(scan), typed["patient_id"]
     header = Header.of(row).identity
-    if row.patient_id == patient_id:
-        known = identity_from_json(row.identity)
-    elif header.patient_id == patient_id:
-        known = header
-    elif header.patient_id:
-        known = Identity(study_date=header.study_date, study_time=header.study_time)
+    if request.order:
+        order = _choose(orders, request.order.strip())
+        identity, doubts = with_order(header, order.identity), _doubts_of_order(header, order)
     else:
-        known = replace(header, patient_name="", birth_date=None, sex="", issuer="")
+        identity = _typed_identity(session, row, _checked(request.typed), orders)
+        doubts = _doubts_of_typed(identity, orders)
+    check_identity(identity)
+    check_characters(identity)
+    if not identity.patient_id or not identity.patient_name.strip("^= "):
+        raise NodeError("a patient needs both an ID and a name")
+    if is_stand_in(identity.patient_id) or is_stand_in(identity.patient_name):
+        doubts.append("the ID or the name is a stand-in, which other people may have too")
+    if identity.study_uid and settling.is_anothers_study(
+        session, identity.study_uid, identity.patient_id
+    ):
+        raise NodeError("the study UID belongs to another patient ID")
+
+    mates = exam_mates(session, scan) if request.exam else []
+    copies = settling.copies(session, scan)
+    ids = [scan.id, *(mate.id for mate in mates), *(copy.scan_id for copy in copies)]
+    covered = list(dict.fromkeys(ids))
+    if doubt := settling.known_patient_doubt(session, identity, covered):
+        doubts.append(doubt)
+    others = [other.scan_id for _, other in relatives(session, row) if other.scan_id not in covered]
+    rows = (session.get_one(ScanIdentity, key) for key in (*covered, *others))
+    standing = [(one.scan_id, one.status, one.revision) for one in rows]
+    version = derive_uid(identity, doubts, covered, standing)
+    found = differences(header, identity)
+    return Proposal(identity, found, doubts, covered, others, outage, version)
+
+
+def _has(row: ScanIdentity, identity: Identity) -> bool:
+    return row.status == IdentityState.SETTLED and settling.is_filed_as(row, identity)
+
+
+def _is_in_doubt(row: ScanIdentity, corrected: Scan, former_study: str) -> bool:
+    """Whether a scan that may be of the corrected exam stands under what was overruled."""
+    is_own_decision = row.source == "operator" and row.study_uid != former_study
+    if row.status != IdentityState.SETTLED or is_own_decision:
+        return False
+    return settling.contradicts(identity_row(corrected), row, identity_from_json(row.identity))
+
+
+def _choose(orders: Sequence[Order], key: str) -> Order:
+    found = [one for one in orders if key in (one.identity.accession, one.identity.study_uid)]
+    if not key or not found:
+        raise NodeError(f"no order is known as {key}")
+    if (count := len({order.identity for order in found})) > 1:
+        raise NodeError(f"{count} orders are known as {key}; name the one by its study UID")
+    return min(found, key=lambda step: step.is_cancelled)
+
+
+def _doubts_of_order(header: Identity, order: Order) -> list[str]:
+    """One slip in an accession number finds the order of a stranger, a twin or a namesake."""
+    doubts = []
+    fields = personal_differences(header, order.identity)
+    if "name" in fields or (fields and header.patient_id != order.identity.patient_id):
+        doubts.append(
+            f"that order is for {describe(order.identity)}, "
+            f"but the scan's header says {describe(header)}"
+        )
+    if order.is_cancelled:
+        doubts.append("that order is cancelled")
+    if not is_legible(header, order):
+        doubts.append(ILLEGIBLE)
+    return doubts
+
+
+def _doubts_of_typed(identity: Identity, orders: Sequence[Order]) -> list[str]:
+    """One slip in an ID or an accession number would file the scan in a stranger's record."""
+    doubts = []
+    for theirs in (order.identity for order in orders):
+        if theirs.patient_id == identity.patient_id:
+            if personal_differences(identity, theirs):
+                doubts.append(f"the worklist has that ID for {describe(theirs)}")
+        elif {theirs.accession, theirs.study_uid} & {identity.accession, identity.study_uid} - {""}:
+            doubts.append(f"the worklist has that study for {describe(theirs)}")
+    return doubts[:1]
+
+
+def _checked(typed: Mapping[str, Any]) -> dict[str, Any]:
+    values = {
+        key: value.strip() if isinstance(value, str) else value for key, value in typed.items()
+    }
+    if not (values.get("patient_id") and values.get("patient_name")):
+        raise NodeError("typed details need both the patient's ID and name")
+    if (typed.get("birth_date") or date.min) > date.today():
+        raise NodeError("the birth date lies in the future")
+    if values.get("sex", "") not in ("", "M", "F", "O"):
+        raise NodeError("the sex is M, F or O")
+    return values
+
+
+def _typed_identity(
+    session: Session, row: ScanIdentity, typed: dict[str, Any], orders: Sequence[Order]
+) -> Identity:
+    """Typed fields, completed by what is known of the scan, unless that was of somebody else."""
+    header, patient_id = Header.of(row), typed["patient_id"]
+    known = identity_from_json(row.identity) if row.patient_id == patient_id else header.identity
+    is_other_id = not is_stand_in(known.patient_id) and known.patient_id != patient_id
+    if is_other_id or are_strangers(known.patient_name, typed["patient_name"]):
+        known = Identity(study_date=known.study_date, study_time=known.study_time)
+    elif known.patient_id != patient_id:
+        known = replace(known, birth_date=None, sex="", issuer="")
     if (
         typed.get("accession", known.accession) != known.accession
         or not is_uid(known.study_uid)
-        or is_anothers_study(session, known.study_uid, patient_id)
+        or settling.is_anothers_study(session, known.study_uid, patient_id)
     ):
         known = replace(known, study_uid="")
-    return replace(known, **typed)
+    identity = replace(known, **typed)
+    studies = {
+        order.identity.study_uid
+        for order in orders
+        if (order.identity.patient_id, order.identity.accession) == (patient_id, identity.accession)
+    }
+    if identity.accession and not identity.study_uid and len(studies) == 1:
+        return replace(identity, study_uid=studies.pop())
+    return identity
 
 
-def assign(
-    session: Session,
-    settings: Settings,
-    scans: Sequence[Scan],
-    identity: Identity,
-    actor: str,
-    override: bool = False,
-) -> list[Delivery]:
-    """Give `scans` this identity, and send them on.
+def _read(operator: Operator, key: str) -> tuple[Header, list[Order]]:
+    with operator.database.read() as session:
+        row = identity_row(find_scan(session, key))
+        return Header.of(row), remembered_orders(session, row)
 
-    Args:
-        override: Accept a known patient ID with another name or birth date.
 
-    Returns:
-        The deliveries under the former identity that a PACS may hold.
-    """
-    check_identity(from_header(identity))
-    try:
-        if not override:
-            check_known_patient(session, identity, {scan.id for scan in scans})
-    except DoubtError as doubt:
-        raise DoubtError(f"{doubt}; if these details are the right ones, add --override") from None
-    stale = []
-    for scan in scans:
-        row = identity_row(scan)
-        former = identity_from_json(row.identity)
-        if former == replace(identity, study_date=former.study_date, study_time=former.study_time):
-            continue
-        settle(session, scan, identity, "operator", actor)
-        stale += withdraw(session, scan, actor)
-        if can_release(scan):
-            release(session, settings, scan, actor)
-    return stale
+def _orders_for(operator: Operator, key: str, request: Request) -> tuple[list[Order], str | None]:
+    """Asked before the transaction, which must not wait for a peer."""
+    if request.order and request.typed:
+        raise NodeError("give an order or typed details, not both")
+    settings, (header, remembered) = operator.settings, _read(operator, key)
+    if order := request.order.strip():
+        by_study = queries_for(header) if is_uid(order) else []
+        return gather(settings, remembered, [{"accession": order}, *by_study])
+    typed = _checked(request.typed)
+    accession = typed.get("accession", header.identity.accession)
+    by_accession = [{"accession": accession}] if accession else []
+    return gather(settings, remembered, [{"patient_id": typed["patient_id"]}, *by_accession])
+
+
+def _unlikeliness(header: Header, order: Order) -> tuple[object, ...]:
+    name = compare_names(header.identity.patient_name, order.identity.patient_name)
+    distance = abs(order.start - header.began).total_seconds() if order.start else float("inf")
+    return (
+        name < Agreement.NEARLY,
+        order.identity.patient_id != header.patient_id,
+        order.is_cancelled,
+        order.day != header.day,
+        distance,
+    )

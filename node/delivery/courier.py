@@ -10,6 +10,7 @@ from adapters.pacs.report_listener import ReportListener
 from node import gate
 from node.delivery.committer import Committer
 from node.delivery.issuer import Issuer
+from node.delivery.rejections import Rejecter
 from node.delivery.sender import Sender
 from node.identity.resolver import Resolver
 from node.peers import report_listener
@@ -37,14 +38,13 @@ class Courier:
         self._has_reviewed = False
         self._issuer = Issuer(settings, database, self.wake)
         self.stages = [
-            Stage("identity", Resolver(settings, database, self.wake).step),
+            Stage("identity", Resolver(settings, database, gate.refresh, self.wake).step),
             Stage("outbox", self._issue),
         ]
         for entry in settings.destinations:
             parts = settings, database, entry, self._stopping, self.wake
-            self.stages.append(
-                Stage(f"delivery to {entry.name}", partial(self._send, Sender(*parts)))
-            )
+            send = partial(self._send, Rejecter(settings, database, entry), Sender(*parts))
+            self.stages.append(Stage(f"delivery to {entry.name}", send))
             if entry.commitment:
                 self._committers.append(committer := Committer(*parts))
                 self.stages.append(Stage(f"commitment by {entry.name}", committer.step))
@@ -72,7 +72,8 @@ class Courier:
         for committer in self._committers:
             committer.take(report)
 
-    def _send(self, sender: Sender) -> bool:
+    def _send(self, rejecter: Rejecter, sender: Sender) -> bool:
+        rejecter.step()
         return self._has_reviewed and sender.step()
 
     def _issue(self) -> None:

@@ -10,6 +10,7 @@ _NODE = {
     "disk_total_bytes": "Size of the data folder's disk",
     "oldest_queued_seconds": "How long the oldest queued scan has waited",
     "awaiting_worklist": "Scans that are ready to go, but for the answer of the worklist",
+    "open_removals": "Series that a destination may still show under a former identity",
     "outliers_last_day": "Reconstructions of the last 24 hours in which a drift measure stood out",
 }
 _DESTINATION = {

@@ -12,7 +12,7 @@ from node.records.columns import now
 from node.records.database import Database
 from node.records.lock import problems_of_running_node
 from node.records.states import State
-from node.records.tables import Delivery, Run, Scan, ScanIdentity, Series
+from node.records.tables import Delivery, Removal, Run, Scan, ScanIdentity, Series
 from node.settings.file import Settings
 
 
@@ -34,6 +34,7 @@ class Status:
         problems: What keeps the node itself from working. A PACS that is away is not among them.
         scans: The number in each state. Empty if the database is away.
         awaiting_worklist: The scans that are ready to go, but for the worklist's answer.
+        open_removals: The series that a destination may still show under a former identity.
         outliers_last_day: The reconstructions in which a drift measure stood out.
     """
 
@@ -44,6 +45,7 @@ class Status:
     scans: dict[str, int] = field(default_factory=dict)
     oldest_queued_seconds: float = 0
     awaiting_worklist: int = 0
+    open_removals: int = 0
     outliers_last_day: int = 0
     destinations: dict[str, Queue] = field(default_factory=dict)
 
@@ -77,6 +79,8 @@ def _count_scans(session: Session, status: Status) -> None:
     unanswered = Scan.state == State.DELIVERING, ScanIdentity.status == "pending"
     waiting = select(func.count()).select_from(ScanIdentity).join(Scan).where(*unanswered)
     status.awaiting_worklist = session.scalar(waiting) or 0
+    removals = select(func.count()).select_from(Removal).filter_by(confirmed_at=None)
+    status.open_removals = session.scalar(removals) or 0
     recent = Run.finished_at > now() - timedelta(days=1)
     outliers = select(func.count()).select_from(Run).where(recent, Run.has_outlier)
     status.outliers_last_day = session.scalar(outliers) or 0

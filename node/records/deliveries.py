@@ -81,18 +81,5 @@ def cancel(session: Session, scan: Scan) -> None:
         delivery.next_attempt_at = delivery.transaction_uid = None
 
 
-def withdraw(session: Session, scan: Scan, actor: str) -> list[Delivery]:
-    """Retire the files of a former identity. Returns their deliveries that a PACS may hold."""
-    cancel(session, scan)
-    retired = [series for series in scan.series if not series.superseded_at]
-    for series in retired:
-        series.superseded_at = now()
-    tried = [delivery for series in retired for delivery in series.deliveries if delivery.attempts]
-    if retired:
-        remove = [{"destination": d.destination, "series_uid": d.series.uid} for d in tried]
-        record(session, scan.id, "withdrawn", {"remove": remove}, actor)
-    return tried
-
-
 def deliveries_in(scan: Scan, *states: str) -> list[Delivery]:
     return [d for series in scan.series for d in series.deliveries if d.state in states]

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from node.errors import NodeError
 from node.records.states import State
-from node.records.tables import Image, Reconstruction, Run, Scan, Series
+from node.records.tables import Image, Reconstruction, Removal, Run, Scan, Series
 
 NEED_A_PERSON = Scan.id.in_(
     union(*(select(Scan.id).where(mark == true()) for mark in (Scan.needs_person, Scan.is_flagged)))
@@ -18,7 +18,10 @@ NEED_A_PERSON = Scan.id.in_(
 
 @dataclass(frozen=True)
 class Filter:
-    """Every field that is set must match. Days are in local time, and both ends count."""
+    """Every field that is set must match. Days are in local time, and both ends count.
+
+    A scan is also found under a patient or an order that it was sent under by mistake.
+    """
 
     patient: str | None = None
     name: str | None = None
@@ -33,12 +36,11 @@ class Filter:
     outliers: bool = False
 
     def conditions(self) -> list[ColumnElement[bool]]:
-        exact = (Scan.patient_id, self.patient), (Scan.accession, self.accession)
         parts = (Scan.scanner, self.scanner), (Scan.protocol, self.protocol)
-        found = [column == value for column, value in exact if value is not None]
-        found += [column.icontains(value, autoescape=True) for column, value in parts if value]
-        for word in (self.name or "").replace("^", " ").replace(",", " ").split():
-            found.append(Scan.patient_name.icontains(word, autoescape=True))
+        found = [column.icontains(value, autoescape=True) for column, value in parts if value]
+        if present := self._of_patient(Scan):
+            former = select(Series.scan_id).join(Removal).where(*self._of_patient(Removal))
+            found.append(Scan.id.in_(union(select(Scan.id).where(*present), former)))
         if self.study is not None:
             issued = select(Series.scan_id).where(Series.study_uid == self.study)
             found.append((Scan.study_uid == self.study) | Scan.id.in_(issued))
@@ -58,6 +60,12 @@ class Filter:
         if self.outliers:
             found.append(Scan.id.in_(select(Run.scan_id).where(Run.has_outlier)))
         return found
+
+    def _of_patient(self, table: type[Scan | Removal]) -> list[ColumnElement[bool]]:
+        exact = (table.patient_id, self.patient), (table.accession, self.accession)
+        found = [column == value for column, value in exact if value is not None]
+        words = (self.name or "").replace("^", " ").replace(",", " ").split()
+        return found + [table.patient_name.icontains(word, autoescape=True) for word in words]
 
     def scans(self) -> Select[Scan]:
         """Newest first."""

@@ -162,6 +162,28 @@ class Reconstruction(Table):
     run: Mapped[Run] = relationship(back_populates="reconstructions")
 
 
+class Removal(Table):
+    """A task: one destination may show one series under the identity that it had before."""
+
+    __tablename__ = "removals"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    series_id: Mapped[int] = mapped_column(ForeignKey("series.id"), index=True)
+    destination: Mapped[str]
+    patient_id: Mapped[str]
+    patient_name: Mapped[str]
+    accession: Mapped[str]
+    opened_at: Mapped[datetime] = mapped_column(default=now)
+    note_sent_at: Mapped[datetime | None]
+    """When the destination stored a rejection note."""
+    note_error: Mapped[str | None]
+    confirmed_at: Mapped[datetime | None]
+    """The task is open until then."""
+    confirmed_by: Mapped[str | None]
+
+    series: Mapped["Series"] = relationship()
+
+
 class Event(Table):
     """One link of the chain. `data` is the very JSON text that was hashed."""
 
@@ -212,7 +234,12 @@ class ScanIdentity(Table):
     header: Mapped[Json]
     identity: Mapped[Json | None]
     candidates: Mapped[list[Json]] = mapped_column(default=list)
+    covers_exam: Mapped[bool] = mapped_column(default=False)
+    """The operator spoke of the whole exam, its later scans included."""
     patient_id: Mapped[str] = mapped_column(default="", index=True)
+    patient_key: Mapped[Key] = mapped_column(default="", index=True)
+    header_key: Mapped[Key] = mapped_column(default="", index=True)
+    """The settled patient ID and the header's, each without case."""
     exam_key: Mapped[Key] = mapped_column(default="", index=True)
     study_uid: Mapped[str] = mapped_column(default="", index=True)
     frame_uid: Mapped[str] = mapped_column(default="", index=True)

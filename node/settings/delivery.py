@@ -20,6 +20,16 @@ def _check_ae_title(title: str) -> str:
 AeTitle = Annotated[str, AfterValidator(_check_ae_title)]
 
 
+def _check_character_set(name: str) -> str:
+    from pydicom.charset import python_encoding  # Most commands start without pydicom.
+
+    if not all(term in python_encoding for term in name.split("\\")):
+        raise ValueError(
+            'give a DICOM term, such as "ISO_IR 100" (Latin-1) or "ISO_IR 192" (UTF-8)'
+        )
+    return name
+
+
 class Tls(Section):
     """Whom to trust, and what to show. Without `ca`, the system's authorities are trusted."""
 
@@ -56,6 +66,7 @@ class Worklist(Section):
     ae_title: AeTitle
     timeout_s: Seconds = 30
     tls: Tls | None = None
+    character_set: Annotated[str, AfterValidator(_check_character_set)] | None = None
 
 
 class Destination(Section):
@@ -71,6 +82,7 @@ class Destination(Section):
     timeout_s: Seconds = 30
     commitment: bool = False
     commitment_timeout_s: Seconds = 600
+    rejection_notes: bool = False
     deidentified: bool = False
     allow_faces: bool = False
 

@@ -1,30 +1,27 @@
-"""`biasrecon scan assign`: names or corrects the patient of a scan."""
+"""`biasrecon scan assign`, and the removal of what went out under a former identity."""
 
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-from adapters.dicom.text import SHORT, check_identity
-from adapters.pacs.peer import PeerError
 from adapters.pacs.worklist import Order
-from adapters.scan import Identity
 from node.actions import corrections
+from node.actions.corrections import NeedsOverrideError, Proposal, Request, describe
+from node.actions.guards import Operator
+from node.actions.removals import confirm, find_removals, open_removals
 from node.cli.options import By, Config, ScanId, actor
 from node.errors import NodeError
 from node.identity.exam import Header, identity_from_json
-from node.identity.matching import with_order
-from node.identity.names import are_strangers
-from node.identity.resolver import ORDERS, ask, candidates
 from node.identity.settling import identity_row
 from node.records.database import Database
 from node.records.search import find_scan
-from node.records.tables import Delivery, Scan, ScanIdentity
-from node.settings.file import Settings, load_settings
+from node.records.states import IdentityState
+from node.records.tables import Removal, Scan
+from node.settings.file import load_settings
 from node.text import printable
 
 
@@ -49,7 +46,9 @@ def assign(
     accession: Annotated[str | None, typer.Option(help="The accession number.")] = None,
     study_id: Annotated[str | None, typer.Option(help="The study's short ID.")] = None,
     study_uid: Annotated[str | None, typer.Option(help="Join this study in the PACS.")] = None,
-    exam: Annotated[bool, typer.Option("--exam", help="Cover the exam's other scans too.")] = False,
+    exam: Annotated[
+        bool, typer.Option("--exam", help="Cover the exam's other scans too, and its later ones.")
+    ] = False,
     override: Annotated[
         bool, typer.Option("--override", help="Accept details that contradict what is known.")
     ] = False,
@@ -70,121 +69,113 @@ def assign(
         raise typer.BadParameter("typed details need both --patient-id and --patient-name")
 
     settings = load_settings(config)
-    database = Database(settings)
-    with database.read() as session:
+    operator = Operator(settings, Database(settings), actor(by))
+    if not (typed or order):
+        _show_choices(operator, scan_id)
+        return
+    request = Request(order or "", typed, exam, override)
+    try:
+        done = corrections.assign(operator, scan_id, request)
+    except NeedsOverrideError as error:
+        raise NodeError(printable(f"{error}; if you are sure, add --override")) from None
+    _show_outcome(operator.database, done)
+
+
+def removals(config: Config) -> None:
+    """List the series that a destination may still show under a wrong patient or study."""
+    with Database(load_settings(config)).read() as session:
+        tasks = open_removals(session)
+    if tasks:
+        _show_removals(tasks)
+    else:
+        print("Nothing waits to be removed.")
+
+
+def confirm_removal(
+    keys: Annotated[
+        list[str], typer.Argument(metavar="ID...", help="Scans, or study or series UIDs.")
+    ],
+    config: Config,
+    destination: Annotated[str | None, typer.Option(help="Needed if there are several.")] = None,
+    by: By = None,
+) -> None:
+    """Confirm that a destination no longer shows images that went out under a former identity."""
+    settings = load_settings(config)
+    operator = Operator(settings, Database(settings), actor(by))
+    with operator.database.read() as session:
+        numbers = [task.id for key in keys for task in find_removals(session, key, destination)]
+    for task in confirm(operator, numbers):
+        _say(f"Removed from {task.destination}: series {task.series.uid}")
+
+
+def _show_choices(operator: Operator, scan_id: str) -> None:
+    with operator.database.read() as session:
         scan = find_scan(session, scan_id)
         row, mates = identity_row(scan), corrections.exam_mates(session, scan)
-    if not (typed or order):
-        _show(scan, row, _orders(settings, row), mates)
-        return
-    chosen = _choose(settings, row, order, override) if order else None
-    if patient_id and patient_name and not override:
-        _check_against_worklist(settings, patient_id.strip(), patient_name)
-
-    with database.write() as session:
-        scan = session.get_one(Scan, scan.id)
-        scans = [scan, *corrections.exam_mates(session, scan) * exam]
-        identity = chosen or corrections.typed_identity(session, scan, typed)
-        stale = corrections.assign(session, settings, scans, identity, actor(by), override)
-        removals = [_removal(delivery) for delivery in stale]
-    print(f"Patient: {_describe(identity)}")
-    for one in scans:
-        print(printable(f"Scan {one.id} is {one.state}" + (f": {one.error}" if one.error else "")))
-    if mates and not exam:
-        print(f"The same command with --exam also covers: {', '.join(mate.id for mate in mates)}")
-    if removals:
-        print("These went out under the former identity. Have them removed:", *removals, sep="\n")
-
-
-@contextmanager
-def _asking_the_worklist() -> Iterator[None]:
-    """An operator must be able to go on while the worklist is away."""
-    try:
-        yield
-    except PeerError as error:
-        print(f"warning: the worklist cannot be asked now: {error}", file=sys.stderr)
-
-
-def _orders(settings: Settings, row: ScanIdentity, accession: str = "") -> list[Order]:
-    """The orders that are on the worklist now, and those that were when the scan arrived."""
-    orders = ORDERS.validate_python(row.candidates)
-    header = Header.of(row)
-    with _asking_the_worklist():
-        if accession:
-            orders += ask(settings, accession=accession)
-        else:
-            own = candidates(settings, header) if header.identity.patient_id else []
-            orders += own or ask(settings, day=header.day)
-    newest = {one.identity.study_uid or one.identity: one for one in orders}
-    return sorted(newest.values(), key=lambda one: one.scheduled)
-
-
-def _choose(settings: Settings, row: ScanIdentity, key: str, override: bool) -> Identity:
-    """One slip in an accession number finds a stranger's order, so the names are compared."""
-    key = key.strip()
-    is_accession = len(key.encode()) <= SHORT
-    check_identity(Identity(accession=key) if is_accession else Identity(study_uid=key))
-    orders = (one.identity for one in _orders(settings, row, key if is_accession else ""))
-    found = [one for one in orders if key and key in (one.accession, one.study_uid)]
-    if len(found) > 1:
-        raise NodeError(f"{len(found)} orders have the accession number {key}; give the study UID")
-    if not found:
-        raise NodeError(f"no order is known as {key}; leave out --order to see the candidates")
-    header, [order] = Header.of(row).identity, found
-    if are_strangers(header.patient_name, order.patient_name) and not override:
-        raise NodeError(
-            f"that order is for {_describe(order)}, but the scan's header says "
-            f"{_describe(header)}; if the order is the right one, add --override"
-        )
-    return with_order(header, order)
-
-
-def _check_against_worklist(settings: Settings, patient_id: str, name: str) -> None:
-    """One slip in an ID would file the scan in a stranger's record."""
-    with _asking_the_worklist():
-        for order in ask(settings, patient_id=patient_id):
-            if are_strangers(name, order.identity.patient_name):
-                raise NodeError(
-                    f"the worklist has that ID for {_describe(order.identity)}; "
-                    "if your details are the right ones, add --override"
-                )
-
-
-def _show(scan: Scan, row: ScanIdentity, orders: Sequence[Order], mates: Sequence[Scan]) -> None:
+    found = corrections.candidates(operator, scan.id)
+    _warn_of(found.outage)
     arrival = f"{scan.received_at.astimezone():%Y-%m-%d %H:%M}"
-    print(printable(f"Scan {scan.id} is {scan.state}. {arrival}, {scan.scanner}, {scan.protocol}"))
-    print(f"Its header says: {_describe(Header.of(row).identity)}")
-    if row.status == "settled":
-        print(f"Its patient, by the {row.source}: {_describe(identity_from_json(row.identity))}")
+    _say(f"Scan {scan.id} is {scan.state}. {arrival}, {scan.scanner}, {scan.protocol}")
+    _say(f"Its header says: {describe(Header.of(row).identity)}")
+    if row.status == IdentityState.SETTLED:
+        _say(f"Its patient, by the {row.source}: {describe(identity_from_json(row.identity))}")
     elif row.reason:
-        print(f"Its patient is open: {row.reason}")
+        _say(f"Its patient is open: {row.reason}")
     for mate in mates:
-        print(printable(f"In the same exam (--exam): {mate.id}, {mate.state}, {mate.protocol}"))
-    for one in orders:
-        print(printable(f"Order for {one.scheduled}: {_describe(one.identity)}"))
-    if orders:
+        _say(f"In the same exam (--exam): {mate.id}, {mate.state}, {mate.protocol}")
+    for one in found.orders:
+        _say(f"Order for {_when(one.order)}: {describe(one.order.identity)}")
+        if one.differences:
+            _say(f"  Differs from the header in: {', '.join(d.field for d in one.differences)}")
+    if found.orders:
         print("Take an order with --order and its accession number or study UID.")
     print("Type a patient with --patient-id ID --patient-name Family^Given.")
 
 
-def _describe(identity: Identity) -> str:
-    labelled = {
-        "": identity.patient_name,
-        "ID ": identity.patient_id,
-        "born ": identity.birth_date,
-        "sex ": identity.sex,
-        "accession ": identity.accession,
-        "for ": identity.study_description,
-        "study ": identity.study_uid,
-    }
-    parts = [f"{label}{value}" for label, value in labelled.items() if value]
-    return printable(", ".join(parts) or "no patient")
+def _show_outcome(database: Database, done: Proposal) -> None:
+    _warn_of(done.outage)
+    _say(f"Patient: {describe(done.identity)}")
+    with database.read() as session:
+        scans = [session.get_one(Scan, key) for key in done.covered]
+        mates = [mate.id for mate in corrections.exam_mates(session, scans[0])]
+        others = [session.get_one(Scan, key) for key in done.others if key not in mates]
+        tasks = open_removals(session, done.covered)
+    for scan in scans:
+        _say(f"Scan {scan.id} is {scan.state}" + (f": {scan.error}" if scan.error else ""))
+    if left := [key for key in mates if key not in done.covered]:
+        _say(f"The same command with --exam also covers: {', '.join(left)}")
+    for scan in others:
+        _say(f"Check scan {scan.id} too: it may be of the same exam, and is {scan.state}")
+    if tasks:
+        _show_removals(tasks)
 
 
-def _removal(delivery: Delivery) -> str:
-    series = delivery.series
-    confirmed = sum(image.state != "pending" for image in delivery.images)
-    return (
-        f"  from {delivery.destination}: series {series.uid} in study {series.study_uid} "
-        f"({series.description}; {confirmed} of {series.image_count} images confirmed stored)"
-    )
+def _show_removals(tasks: Sequence[Removal]) -> None:
+    print("These went out under a former identity. Have them removed:")
+    for task in tasks:
+        series = task.series
+        patient = f"{task.patient_name}, ID {task.patient_id}"
+        _say(f"  from {task.destination}: series {series.uid} in study {series.study_uid}")
+        _say(
+            f"    scan {series.scan_id}, {series.description}, up to {series.image_count} images, "
+            f"under {'the pseudonym of ' if series.deidentified_for else ''}{patient}"
+        )
+        if task.note_sent_at:
+            print("    It has stored a rejection note. Check that it hides the images.")
+        elif task.note_error:
+            _say(f"    Its rejection note waits: {task.note_error}")
+    print("Then run `biasrecon scan confirm-removal` with the scan, study or series.")
+
+
+def _when(order: Order) -> str:
+    start = f"{order.start:%Y-%m-%d %H:%M}" if order.start else str(order.day or "no date")
+    return f"{start} ({order.status.lower()})" if order.status else start
+
+
+def _warn_of(outage: str | None) -> None:
+    if outage:
+        print(printable(f"warning: the worklist cannot be asked now: {outage}"), file=sys.stderr)
+
+
+def _say(line: str) -> None:
+    print(printable(line))

@@ -10,7 +10,7 @@ from node.actions import scans as actions
 from node.actions.guards import Operator
 from node.cli.options import By, Config, ScanId, actor
 from node.cli.scans import with_filters
-from node.cli.scans.assign import assign
+from node.cli.scans.assign import assign, confirm_removal, removals
 from node.errors import DatabaseError, NodeError
 from node.gate import Action
 from node.records.database import Database
@@ -29,6 +29,8 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Only print the scans th
 
 app = typer.Typer()
 app.command()(assign)
+app.command()(removals)
+app.command()(confirm_removal)
 
 
 @app.command()

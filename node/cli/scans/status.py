@@ -62,6 +62,9 @@ def _print(now: Status, waiting: list[Json], errors: dict[str, str | None]) -> N
         rows.append(("Queue", f"the oldest scan has waited {now.oldest_queued_seconds:.0f} s"))
     if now.awaiting_worklist:
         rows.append(("Worklist", f"{now.awaiting_worklist} scans wait for its answer"))
+    if now.open_removals:
+        where = "under a wrong patient or study may still be in a PACS"
+        rows.append(("To remove", f"{now.open_removals} series {where}; see `scan removals`"))
     if now.outliers_last_day:
         rows.append(("Drift", f"{now.outliers_last_day} outliers in 24 hours; see `audit drift`"))
     print_table(rows)

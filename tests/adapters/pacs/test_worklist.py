@@ -41,3 +41,28 @@ def test_a_query_that_ends_badly_is_no_answer(status):
 def test_the_servers_character_set_is_honoured():
     latin = match(PatientID="1", SpecificCharacterSet="ISO_IR 100", PatientName="Müller^Jörg")
     assert find(latin, patient_id="1")[0].patient_name == "Müller^Jörg"
+
+
+def test_each_step_comes_with_its_date_and_status():
+    keys = "Modality", "ScheduledProcedureStepStartDate", "ScheduledProcedureStepStatus"
+    steps = ("CT", "20260313", ""), ("MR", "20260314", "COMPLETED"), ("MR", "20260315", "READY")
+    items = [dataset_of(dict(zip(keys, step, strict=True))) for step in steps]
+    with scripted_worklist(match(PatientID="1", ScheduledProcedureStepSequence=items)) as port:
+        peer = Peer(HOST, port, "RIS", "NODE")
+        found = [(order.day.day, order.is_completed) for order in find_orders(peer)]
+        assert found == [(14, True), (15, False)]
+        assert len(find_orders(peer, day=date(2026, 3, 15))) == 1
+
+
+@pytest.mark.parametrize(
+    ("declared", "sent"), [("ISO_IR 100", "utf-8"), (None, "utf-8"), (None, "iso8859_5")]
+)
+def test_text_in_an_unknown_or_wrongly_declared_character_set_is_not_trusted(declared, sent):
+    name = "Иванов^Юрий"
+    texts = dict.fromkeys(["PatientName", "ReferringPhysicianName"], name.encode(sent))
+    with scripted_worklist(match(SpecificCharacterSet=declared, **texts)) as port:
+        peer = Peer(HOST, port, "RIS", "NODE")
+        [order] = find_orders(peer)
+        assert (order.is_legible, order.identity.referring_physician) == (False, "")
+        [order] = find_orders(peer, character_set="ISO_IR 192" if sent == "utf-8" else "ISO_IR 144")
+        assert (order.is_legible, order.identity.patient_name) == (True, name)

@@ -72,7 +72,8 @@ def test_a_correction_issues_new_uids_and_says_what_to_remove(site, pacs):
         assert f"from pacs: series {image.SeriesInstanceUID} in study 1.2.9" in said
     assert len(json.loads(site.events("withdrawn")[0].data)["remove"]) == 2
 
-    assert "removed" not in site.run("scan", "assign", scan, *RICHARD).out
+    site.run("scan", "assign", scan, *RICHARD)
+    assert len(site.events("withdrawn")) == 1
     assert len(site.scan(scan).series) == 4
 
 
@@ -122,6 +123,8 @@ def test_an_unfit_identifier_can_be_replaced(site):
         (("--patient-id", "1\\2", "--name", "Doe"), 1),
         ((*JANE, "--study-uid", "abc"), 1),
         (("--order", "A1"), 1),
+        (("--patient-id", "1\u200b2", "--name", "Doe"), 1),
+        (("--patient-id", "12", "--name", "Anonymous"), 1),
     ],
 )
 def test_a_faulty_assignment_changes_nothing(site, options, status):
@@ -131,7 +134,12 @@ def test_a_faulty_assignment_changes_nothing(site, options, status):
 
 
 @pytest.mark.parametrize(
-    "slip", [("--order", "A2"), ("--patient-id", "456", "--patient-name", "Doe^Jane")]
+    "slip",
+    [
+        ("--order", "A2"),
+        ("--patient-id", "456", "--patient-name", "Doe^Jane"),
+        ("--patient-id", "456", "--patient-name", "Roe^Jane"),
+    ],
 )
 def test_a_slip_that_finds_a_stranger_on_the_worklist_needs_an_override(tmp_path, pacs, slip):
     pacs.add_order(PatientID="456", PatientName="Roe^Richard", AccessionNumber="A2")
@@ -142,3 +150,20 @@ def test_a_slip_that_finds_a_stranger_on_the_worklist_needs_an_override(tmp_path
         assert site.scan(scan).identity.status == "held"
         assert site.run("scan", "assign", scan, *slip, "--override").status == 0
         assert site.reaches(scan, "delivered").patient_id == "456"
+
+
+def test_a_typed_accession_number_finds_its_study_or_its_real_owner(tmp_path, pacs):
+    own = pacs.add_order(PatientID="00123", PatientName="Doe^Jane", AccessionNumber="A1")
+    pacs.add_order(PatientID="456", PatientName="Roe^Richard", AccessionNumber="A2")
+    with Site(tmp_path, pacs.address(), worklist=pacs.address()) as site:
+        scan = site.add(Identity())
+        assert "Roe^Richard" in site.run("scan", "assign", scan, *JANE, "--accession", "A2").err
+        site.run("scan", "assign", scan, *JANE, "--accession", "A1")
+        assert site.reaches(scan, "delivered").study_uid == own.StudyInstanceUID
+
+
+def test_another_persons_birth_date_and_order_do_not_pass_to_the_typed_patient(site, pacs):
+    scan = site.add(replace(PATIENT, accession="A1"))
+    site.run("scan", "assign", scan, "--patient-id", "00123", "--name", "Roe^Richard")
+    given = site.scan(scan).identity.identity
+    assert (given["birth_date"], given["sex"], given["accession"]) == (None, "", "")

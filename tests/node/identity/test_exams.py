@@ -63,6 +63,14 @@ def test_two_patients_share_neither_a_study_nor_a_frame(site):
     [
         ({"patient_name": "Roe^Richard"}, "another name"),
         ({"birth_date": date(1981, 1, 1)}, "another birth date"),
+        ({"sex": "M"}, "another sex"),
+        ({"patient_name": "Doe"}, "another name"),
+        ({"patient_id": "00\u200b123"}, "invisible"),
+        ({"patient_id": "００123"}, "look-alike"),
+        ({"accession": "A\u00a01"}, "invisible"),
+        ({"patient_id": "7", "patient_name": "M\ufffdller^Jan"}, "damaged"),
+        ({"patient_id": "7", "patient_name": "Anonymous"}, "stand-in"),
+        ({"patient_id": "000000"}, "no patient ID"),
         ({"patient_id": ""}, "no patient ID"),
         ({"patient_id": "7", "patient_name": "^"}, "no patient's name"),
         ({"patient_id": "7" * 65}, "cannot carry the patient ID"),
@@ -71,12 +79,31 @@ def test_two_patients_share_neither_a_study_nor_a_frame(site):
 )
 def test_a_doubtful_identity_is_held_and_nothing_is_written(site, change, words):
     site.add()
-    site.add(replace(PATIENT, birth_date=None))
+    site.add(replace(PATIENT, birth_date=None, sex=""))
     scan = site.scan(site.add(replace(PATIENT, **change)))
     assert (scan.state, scan.series) == ("held", [])
     assert words in scan.error
     assert "still held" in site.run("scan", "retry", scan.id).err
 
 
-def test_case_and_trailing_separators_do_not_make_another_name(site):
-    assert settled(site).study_uid == settled(site, Identity("00123", "DOE^JANE^^")).study_uid
+def test_an_id_in_another_case_is_compared_with_the_known_one(site):
+    site.add(Identity("ab12", "Doe^Jane"))
+    assert "another name" in settled(site, Identity("AB12", "Roe^Richard")).reason
+
+
+@pytest.mark.parametrize("spelling", ["MÜLLER^JÜRGEN^^", "MUELLER^JUERGEN"])
+def test_another_spelling_makes_neither_another_patient_nor_another_study(site, spelling):
+    first, second = (settled(site, Identity("7", name)) for name in ("Müller^Jürgen", spelling))
+    assert first.study_uid == second.study_uid
+
+
+def test_an_exam_keeps_its_study_past_midnight(site):
+    before = Protocol(series_date=date(2026, 3, 14), series_time=time(23, 55))
+    after = Protocol(series_date=date(2026, 3, 15), series_time=time(0, 5))
+    assert settled(site, protocol=before).study_uid == settled(site, protocol=after).study_uid
+
+
+def test_a_long_cyrillic_name_reaches_the_pacs_whole(site, pacs):
+    name = "Константинопольский^Александр^Петрович"
+    site.reaches(site.add(Identity("7", name)), "delivered")
+    assert pacs.datasets()[0].PatientName == name

@@ -1,13 +1,13 @@
 import logging
 from dataclasses import replace
-from datetime import date
+from datetime import date, time
 
 import pytest
 
-from adapters.scan import Identity
-from node.identity.matching import DoubtError, from_orders
+from adapters.scan import Identity, Protocol
 from tests.images import PATIENT
 from tests.node.courier import Site
+from tests.peers import Wlmscpfs, write_order
 
 JANE = {"PatientID": "00123", "PatientName": "Doe^Jane^Ève", "PatientBirthDate": "19800229"}
 
@@ -23,7 +23,7 @@ def test_the_only_order_gives_the_study_and_the_demographics(site, pacs, caplog)
     order = pacs.add_order(**JANE, AccessionNumber="007", RequestedProcedureDescription="Head")
     pacs.add_order(**JANE, modality="CT")
     pacs.add_order(PatientID="123", PatientName="Roe^Richard")
-    scan = site.reaches(site.add(Identity("00123")), "delivered")
+    scan = site.reaches(site.add(), "delivered")
     assert (scan.identity.source, scan.study_uid) == ("worklist", order.StudyInstanceUID)
     assert "Jane" not in caplog.text
     images = pacs.datasets()
@@ -95,33 +95,116 @@ def test_a_failed_query_is_retried_and_is_not_no_order(site, pacs):
     site.reaches(scan, "delivered")
 
 
-ORDER = Identity("00123", "Doe^Jane", date(1980, 2, 29), "F", "HOSP", "A1", "1.2.3")
+def outcome(site, *arguments, **options):
+    """The scan, once it is delivered or held."""
+    key = site.add(*arguments, **options)
+    return site.until(lambda: (scan := site.scan(key)).state in ("delivered", "held") and scan)
+
+
+def clear(pacs):
+    for order in pacs.orders.iterdir():
+        order.unlink()
 
 
 @pytest.mark.parametrize(
-    ("header", "words"),
-    [
-        ({"birth_date": date(1980, 2, 28)}, "birth date"),
-        ({"sex": "M"}, "sex"),
-        ({"issuer": "CLINIC"}, "issuer"),
-        ({"study_uid": "1.2.4"}, "study UID"),
-        ({"patient_name": "Doe^John"}, "name"),
-        ({"patient_name": "Roe^Richard", "birth_date": date(1980, 2, 29)}, "name"),
-    ],
+    "details",
+    [{"day": "20990101"}, {"day": "20200101", "status": "COMPLETED"}, {"status": "CANCELED"}],
 )
-def test_an_order_that_contradicts_the_scan_is_not_taken(header, words):
-    with pytest.raises(DoubtError, match=words):
-        from_orders(Identity("00123", **header), [ORDER])
+def test_another_visits_order_is_not_taken(site, pacs, details):
+    pacs.add_order(**JANE, **details)
+    assert outcome(site).state == "held"
+
+
+def test_todays_order_is_taken_beside_a_later_one(site, pacs):
+    pacs.add_order(**JANE, day="20990101")
+    today = pacs.add_order(**JANE)
+    assert outcome(site).study_uid == today.StudyInstanceUID
 
 
 @pytest.mark.parametrize(
-    "header",
+    ("typed", "ordered", "state"),
     [
-        {"patient_name": "DOE, JANE"},
-        {"patient_name": "Doe", "sex": "O"},
-        {"patient_name": "Do^Jane", "birth_date": date(1980, 2, 29)},
-        {"patient_name": "x", "accession": "A1"},
+        ("", "Doe^Jane", "held"),
+        ("xxxxxx", "Doe^Jane", "held"),
+        ("Doe^Bella", "Doe^Anna", "held"),
+        ("Garcia Lopez^Jose Maria", "Garcia^Maria", "held"),
+        ("MUELLER^JUERGEN", "Müller^Jürgen", "delivered"),
     ],
 )
-def test_the_orders_spelling_wins_when_the_patient_is_certain(header):
-    assert from_orders(Identity("00123", **header), [ORDER]) == ORDER
+def test_the_whole_name_must_agree_in_some_spelling(site, pacs, typed, ordered, state):
+    pacs.add_order(**JANE | {"PatientName": ordered})
+    assert outcome(site, replace(PATIENT, patient_name=typed)).state == state
+
+
+@pytest.mark.parametrize("status", [None, "COMPLETED"])
+def test_an_exam_keeps_an_order_that_has_left_the_list_or_is_completed(site, pacs, status):
+    order = pacs.add_order(**JANE, AccessionNumber="A1")
+    outcome(site, protocol=Protocol(frame_of_reference_uid="1.2.3"))
+    clear(pacs)
+    pacs.add_order(**JANE, day="20990101")
+    if status:
+        keys = {"AccessionNumber": "A1", "StudyInstanceUID": order.StudyInstanceUID}
+        pacs.add_order(**JANE, **keys, status=status)
+    later = outcome(site, protocol=Protocol(frame_of_reference_uid="1.2.4"))
+    assert (later.state, later.study_uid) == ("delivered", order.StudyInstanceUID)
+
+
+def test_an_exam_does_not_keep_a_cancelled_order(site, pacs):
+    order = pacs.add_order(**JANE)
+    outcome(site)
+    clear(pacs)
+    pacs.add_order(**JANE, StudyInstanceUID=order.StudyInstanceUID, status="CANCELED")
+    assert "cancelled" in outcome(site).error
+
+
+def test_the_evenings_scan_is_offered_the_mornings_order_but_does_not_join_it(site, pacs):
+    morning, evening = (
+        replace(PATIENT, study_date=date(2026, 3, 14), study_time=time(hour)) for hour in (8, 19)
+    )
+    order = pacs.add_order(**JANE, AccessionNumber="A1", day="20260314")
+    outcome(site, morning)
+    clear(pacs)
+    held = outcome(site, evening)
+    assert held.state == "held"
+    assert site.run("scan", "assign", held.id, "--order", "A1").status == 0
+    assert site.reaches(held.id, "delivered").study_uid == order.StudyInstanceUID
+
+    second = pacs.add_order(**JANE, AccessionNumber="A2", day="20260315")
+    next_day = outcome(site, replace(morning, study_date=date(2026, 3, 15)))
+    assert next_day.study_uid == second.StudyInstanceUID
+
+
+def test_an_order_chosen_for_one_scan_is_not_replaced_by_the_other_for_the_next(site, pacs):
+    pacs.add_order(**JANE, AccessionNumber="A1")
+    pacs.add_order(**JANE, AccessionNumber="A2")
+    site.run("scan", "assign", outcome(site).id, "--order", "A1")
+    clear(pacs)
+    pacs.add_order(**JANE, AccessionNumber="A2")
+    assert outcome(site).state == "held"
+
+
+def test_a_twins_own_order_is_offered_first_and_her_sisters_needs_an_override(site, pacs):
+    pacs.add_order(**JANE | {"PatientName": "Doe^Anna"}, AccessionNumber="A1")
+    pacs.add_order(**JANE | {"PatientName": "Doe^Bella", "PatientID": "124"}, AccessionNumber="A2")
+    scan = outcome(site, replace(PATIENT, patient_name="Doe^Bella")).id
+    shown = site.run("scan", "assign", scan).out
+    assert shown.index("accession A2") < shown.index("accession A1")
+    assert "--override" in site.run("scan", "assign", scan, "--order", "A1").err
+    assert site.run("scan", "assign", scan, "--order", "A2").status == 0
+    assert site.reaches(scan, "delivered").patient_id == "124"
+
+
+@pytest.mark.parametrize("typed", ["Möller^Jörg", ""])
+def test_a_worklist_that_declares_no_character_set_never_garbles_a_name(tmp_path, pacs, typed):
+    header = Identity("7", typed, accession="A1")
+    with Wlmscpfs(tmp_path) as ris:
+        write_order(ris.orders, PatientID="7", PatientName="Möller^Jörg", AccessionNumber="A1")
+        with Site(tmp_path, pacs.address(), worklist=ris.address()) as site:
+            scan = outcome(site, header)
+            assert scan.state == "held"
+            assert "character_set" in scan.error
+        worklist = ris.address(character_set="ISO_IR 192")
+        with Site(tmp_path, pacs.address(), worklist=worklist) as site:
+            site.run("scan", "retry", scan.id)
+            site.reaches(scan.id, "delivered")
+    assert {str(image.PatientName) for image in pacs.datasets()} == {"Möller^Jörg"}

@@ -1,6 +1,8 @@
 """The second format: what the gate and the operator's actions know of a scan."""
 
 import json
+import unicodedata
+from datetime import UTC
 
 import sqlalchemy as sa
 from alembic import op
@@ -13,6 +15,9 @@ def upgrade() -> None:
     _add_console()
     _add_gate_columns()
     _fill_gate_columns()
+    _add_identity_keys()
+    _hold_what_a_correction_missed()
+    _add_removals()
 
 
 def _add_console() -> None:
@@ -74,3 +79,84 @@ def _fill_gate_columns() -> None:
     update = sa.text("UPDATE scans SET previous_state = :state WHERE id = :id")
     for scan_id, data in connection.execute(moves).all():
         connection.execute(update, {"id": scan_id, "state": json.loads(data)["from"]})
+
+
+def _add_identity_keys() -> None:
+    """Scans are found by the patient ID in any case, and linked by when they arrived."""
+    for name in "header_key", "patient_key":
+        column = sa.Column(name, sa.String(length=64), nullable=False, server_default="")
+        op.add_column("identities", column)
+        op.create_index(f"ix_identities_{name}", "identities", [name])
+    column = sa.Column("covers_exam", sa.Boolean(), nullable=False, server_default=sa.false())
+    op.add_column("identities", column)
+
+    connection, identities, scans = op.get_bind(), _reflect("identities"), _reflect("scans")
+    rows = sa.select(identities, scans.c.received_at).join(
+        scans, scans.c.id == identities.c.scan_id
+    )
+    for row in connection.execute(rows).all():
+        arrived = row.received_at.replace(tzinfo=UTC).astimezone().replace(tzinfo=None)
+        values = {
+            "header": row.header | {"arrived": arrived.isoformat()},
+            "header_key": _patient_key(row.header["identity"]["patient_id"]),
+            "patient_key": _patient_key(row.patient_id),
+        }
+        connection.execute(identities.update().filter_by(scan_id=row.scan_id).values(values))
+
+
+def _hold_what_a_correction_missed() -> None:
+    """A correction did not reach the scans of its exam that were cancelled or came later."""
+    identities, scans = _reflect("identities"), _reflect("scans")
+    mate = identities.alias()
+    is_overruled = sa.exists().where(
+        mate.c.exam_key == identities.c.exam_key,
+        mate.c.source == "operator",
+        mate.c.patient_id != identities.c.patient_id,
+    )
+    unsent = sa.select(scans.c.id).where(scans.c.state.not_in(["delivered", "committed"]))
+    missed = identities.update().where(
+        identities.c.source != "operator", identities.c.scan_id.in_(unsent), is_overruled
+    )
+    op.execute(missed.values(status="held", reason="a scan of its exam was given another patient"))
+
+
+def _add_removals() -> None:
+    """What earlier corrections left in a PACS becomes an open task."""
+    removals = op.create_table(
+        "removals",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("series_id", sa.Integer(), nullable=False),
+        sa.Column("destination", sa.Text(), nullable=False),
+        sa.Column("patient_id", sa.Text(), nullable=False),
+        sa.Column("patient_name", sa.Text(), nullable=False),
+        sa.Column("accession", sa.Text(), nullable=False),
+        sa.Column("opened_at", sa.DateTime(), nullable=False),
+        sa.Column("note_sent_at", sa.DateTime(), nullable=True),
+        sa.Column("note_error", sa.Text(), nullable=True),
+        sa.Column("confirmed_at", sa.DateTime(), nullable=True),
+        sa.Column("confirmed_by", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["series_id"], ["series.id"], name="fk_removals_series_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_removals"),
+    )
+    op.create_index("ix_removals_series_id", "removals", ["series_id"])
+
+    connection = op.get_bind()
+    series, deliveries, events = map(_reflect, ["series", "deliveries", "events"])
+    left = sa.select(series, deliveries.c.destination).distinct()
+    left = left.join(deliveries, deliveries.c.series_id == series.c.id)
+    left = left.where(series.c.superseded_at.is_not(None), deliveries.c.attempts > 0)
+    for row in connection.execute(left.order_by(series.c.id)).all():
+        identified = sa.select(events.c.data).filter_by(scan_id=row.scan_id, kind="identified")
+        revisions = connection.scalars(identified.order_by(events.c.number)).all()
+        former = json.loads(revisions[row.revision])
+        task = {"series_id": row.id, "destination": row.destination, "opened_at": row.superseded_at}
+        patient = {key: former[key] for key in ("patient_id", "patient_name", "accession")}
+        connection.execute(removals.insert().values(task | patient))
+
+
+def _patient_key(patient_id: str) -> str:
+    return unicodedata.normalize("NFKC", patient_id).casefold().strip()[:64]
+
+
+def _reflect(name: str) -> sa.Table:
+    return sa.Table(name, sa.MetaData(), autoload_with=op.get_bind())

@@ -1,0 +1,147 @@
+"""What a correction means for the other scans of its exam."""
+
+from dataclasses import replace
+from datetime import date, time
+
+import pytest
+
+from adapters.scan import Identity, Protocol, Scanner
+from node.records.tables import Scan
+from tests.images import PATIENT
+from tests.node.courier import Site
+
+JANE = "--patient-id", "00123", "--patient-name", "Doe^Jane"
+RICHARD = "--patient-id", "456", "--patient-name", "Roe^Richard"
+SAM = "--patient-id", "789", "--patient-name", "Poe^Sam"
+
+
+@pytest.fixture
+def site(tmp_path, pacs):
+    with Site(tmp_path, pacs.address()) as site:
+        yield site
+
+
+def at(hour, minute=0, day=14, **more):
+    return Protocol(series_date=date(2026, 3, day), series_time=time(hour, minute), **more)
+
+
+def assign(site, scan, *options):
+    output = site.run("scan", "assign", scan, *options)
+    assert output.status == 0, output.err
+    return output.out
+
+
+def whose(site, *scans):
+    """Each scan's patient ID, or "held"."""
+    rows = [site.scan(scan).identity for scan in scans]
+    return [row.patient_id if row.status == "settled" else row.status for row in rows]
+
+
+def test_the_exams_later_scans_follow_its_correction_into_one_study(site, pacs):
+    first = site.reaches(site.add(protocol=at(23, 10)), "delivered").id
+    assign(site, first, *RICHARD, "--exam")
+    later = [site.add(protocol=at(23, 50)), site.add(protocol=at(0, 40, day=15))]
+    assert len({site.reaches(scan, "delivered").study_uid for scan in (first, *later)}) == 1
+    assert sorted(image.PatientID for image in pacs.datasets()) == ["00123"] * 6 + ["456"] * 18
+
+
+def test_an_exam_without_a_patient_is_named_once(site):
+    session = Protocol(frame_of_reference_uid="1.2.3")
+    assign(site, site.add(Identity(), protocol=session), *RICHARD, "--exam")
+    stranger = site.add(Identity(), protocol=Protocol(frame_of_reference_uid="1.2.4"))
+    assert whose(site, site.add(Identity(), protocol=session), stranger) == ["456", "held"]
+
+
+def test_a_cancelled_mate_is_corrected_too(site, pacs):
+    mate, scan = site.add(), site.add()
+    site.reaches(mate, "delivered")
+    with site.database.write() as session:
+        session.get(Scan, mate).state = "cancelled"
+    said = assign(site, scan, *RICHARD, "--exam")
+    assert (site.scan(mate).state, whose(site, mate)) == ("cancelled", ["456"])
+    assert all(series.uid in said for series in site.scan(mate).series)
+
+
+@pytest.mark.parametrize("mark", ["before", "after"])
+def test_a_duplicate_follows_its_original_without_exam(site, mark):
+    original, copy = site.add(), site.add()
+    site.reaches(copy, "delivered")
+    if mark == "after":  # The worker finds the same content only once it has read the copy.
+        assign(site, original, *RICHARD)
+    with site.database.write() as session:
+        session.get(Scan, copy).duplicate_of = original
+        if mark == "after":
+            session.get(Scan, copy).state = "held"
+    site.run("scan", "retry", copy) if mark == "after" else assign(site, original, *RICHARD)
+    assert whose(site, original, copy) == ["456", "456"]
+
+
+def test_without_exam_nothing_spreads_and_a_later_scan_is_held(site):
+    earlier, scan = site.add(), site.add()
+    assert earlier in assign(site, scan, *RICHARD)
+    later = site.add()
+    assert whose(site, earlier, scan, later) == ["00123", "456", "held"]
+    assert scan in site.scan(later).error
+    assert site.run("scan", "retry", later).status == 1
+    assign(site, scan, *RICHARD, "--exam")
+    assert whose(site, earlier, scan, later) == ["456"] * 3
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        {"protocol": at(11, 30)},
+        {"protocol": at(9, 20, frame_of_reference_uid="1.2.4")},
+        {"protocol": at(9, 20, measurement_id="1_21_31_1")},
+        {"protocol": at(9, 20), "scanner": Scanner(serial="2")},
+        {"protocol": at(9, day=21)},
+    ],
+)
+def test_the_real_owner_of_a_misused_order_is_never_made_somebody_else(site, second):
+    header = replace(PATIENT, accession="A1")
+    misfiled = site.add(header, protocol=at(9, frame_of_reference_uid="1.2.3"))
+    known = site.reaches(site.add(header, **second), "delivered").id
+    assert known in assign(site, misfiled, *RICHARD, "--exam")
+    later = site.add(header, **second)
+    assert whose(site, known, later) == ["held", "held"]
+    assert site.scan(known).state == "held"
+    assert site.run("scan", "resend", known).status == 1
+
+    assign(site, known, *JANE, "--exam")
+    assert whose(site, misfiled, known, later) == ["456", "00123", "00123"]
+    assert len(site.reaches(known, "delivered").series) == 2
+
+
+def test_a_long_exam_is_covered_from_end_to_end(site):
+    scans = [site.add(protocol=at(hour, 30 * (hour % 2))) for hour in (9, 10)]
+    scans += [site.add(protocol=at(10, 50)), site.add(protocol=at(11, 40))]
+    assign(site, scans[-1], *RICHARD, "--exam")
+    assert whose(site, *scans) == ["456"] * 4
+
+
+def test_two_people_under_one_registration_stay_apart(site):
+    first, second, third = site.add(), site.add(), site.add()
+    assign(site, third, *SAM)
+    assign(site, first, *RICHARD, "--exam")
+    assert whose(site, first, second, third, site.add()) == ["456", "456", "789", "held"]
+
+
+def test_a_second_correction_overrules_the_first_for_later_scans(site):
+    scan = site.add()
+    assign(site, scan, *RICHARD, "--exam")
+    mate = site.add()
+    assign(site, scan, *SAM, "--exam")
+    assert whose(site, scan, mate, site.add()) == ["789"] * 3
+
+
+def test_a_mistyped_id_is_held_at_the_next_visit_but_its_owner_is_not(site):
+    mistyped = replace(PATIENT, patient_id="456")
+    assign(site, site.add(mistyped, protocol=at(9)), *JANE, "--exam")
+    again = site.add(mistyped, protocol=at(9, day=28))
+    owner = site.add(Identity("456", "Roe^Richard"), protocol=at(15))
+    assert whose(site, again, owner) == ["held", "456"]
+
+
+def test_a_patient_who_was_picked_by_mistake_is_not_held_at_her_next_visit(site):
+    assign(site, site.add(protocol=at(9)), *RICHARD, "--exam")
+    assert whose(site, site.add(protocol=at(9, day=28))) == ["00123"]
