@@ -1,8 +1,10 @@
 """An outgoing association: pynetdicom's, with deadlines, and with errors that name their cause."""
 
 import logging
+import select
 import socket
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, Self
 
 import pynetdicom
@@ -24,7 +26,7 @@ from adapters.pacs.peer import (
 
 MAX_PDU_BYTES = 2**17
 MAX_REPLY_BYTES = 32 * 2**20
-_RELEASE_S, _ABORT_S = 5.0, 1.0
+_RELEASE_S, _ABORT_S, _POLL_S = 5.0, 1.0, 0.001
 _PERMANENT, _BY_THE_USER, _BY_PRESENTATION, _UNKNOWN_CALLED_TITLE = 1, 1, 3, 7
 
 # pynetdicom's log quotes patient data, and repeats what our errors say.
@@ -50,8 +52,9 @@ class Association(pynetdicom.Association):
     machine it can take an answer away from the caller that waits for it.
     """
 
+    dimse: "_Messages"
     # The `send_*` calls wait until the reactor has paused.
-    _is_paused = property(lambda _: True, lambda *_: None)  # type: ignore[assignment]
+    _is_paused = property(lambda _: True, lambda *_: None)
 
     def __init__(
         self, peer: Peer, sop_class: str, handlers: Iterable[evt.EventHandlerType] = ()
@@ -62,7 +65,7 @@ class Association(pynetdicom.Association):
         self.peer, self.sop_class = peer, UID(sop_class)
         self.fault = ""
         self.dimse, self.dul.state_machine = _Messages(self), _StateMachine(self.dul)
-        self.dul.daemon = True
+        self.dul.daemon, self.dul._run_loop_delay = True, 0  # `_Transport.ready` does the waiting.
         for handler in handlers:
             self.bind(*handler)
         self._connection = connect(peer.host, peer.port, peer.timeout_s, peer.tls)
@@ -164,6 +167,15 @@ class _Transport(AssociationSocket):
         primitive.result = "Evt2"
         self.provider_queue.put(primitive)
         self._ready.set()
+
+    @property
+    def ready(self) -> bool:
+        """Waits for data where pynetdicom would sleep, so that an answer is read at once."""
+        if super().ready:
+            return True
+        with suppress(OSError, ValueError):
+            select.select([self.assoc._connection], [], [], _POLL_S)
+        return False
 
     def send(self, bytestream: bytes) -> None:
         self._reply_bytes = 0

@@ -4,9 +4,13 @@ from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 from io import BytesIO
+from typing import cast
 
 from pydicom import dcmread
-from pydicom.uid import MRImageStorage
+from pydicom.filereader import read_partial
+from pydicom.uid import UID, MRImageStorage
+from pynetdicom.dimse_primitives import C_STORE
+from pynetdicom.dsutils import encode
 from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS
 
 from adapters.pacs.association import Association
@@ -77,8 +81,22 @@ def store(
         PeerError: The image in flight, if any, may or may not have been stored.
     """
     with Association(peer, sop_class) as association:
+        context = association.accepted_contexts[0]
+        request = C_STORE()
+        request.AffectedSOPClassUID, request.Priority = UID(sop_class), _MEDIUM
         for uid, content in files:
-            status = association.send_c_store(dcmread(BytesIO(content)), priority=_MEDIUM)
-            yield (answer := Answer(uid, status.Status, str(status.get("ErrorComment", ""))))
+            request.AffectedSOPInstanceUID = UID(uid)
+            request.DataSet = _dataset(content, context.transfer_syntax[0])
+            association.dimse.send_msg(request, cast(int, context.context_id))
+            _, response = association.dimse.get_msg(block=True)
+            yield (answer := Answer(uid, response.Status, response.ErrorComment or ""))
             if not answer.is_stored:
                 return
+
+
+def _dataset(content: bytes, syntax: UID) -> BytesIO:
+    """A file's dataset. `send_c_store` would always decode and encode it, at twice the cost."""
+    file = BytesIO(content)
+    if read_partial(file, stop_when=lambda *_: True).file_meta.TransferSyntaxUID == syntax:
+        return BytesIO(file.read())
+    return BytesIO(encode(dcmread(BytesIO(content)), syntax.is_implicit_VR, True) or b"")
