@@ -207,7 +207,8 @@ class Upload:
     def _open(self) -> None:
         self._file = self._entry.raw.open("wb", buffering=1 << 20)
         self._digest = hashlib.sha256()
-        self.size = self._checked_at = 0
+        self.size: int = 0
+        self._checked_at: int = 0
 
     def _end(self, state: State, reason: str | None) -> Ending:
         self._file.flush()

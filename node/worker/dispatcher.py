@@ -109,6 +109,7 @@ class Dispatcher(Stage):
                 scan.raw_sha256,
                 self._settings.scratch_dir / uuid.uuid4().hex,
                 cast(Method | None, scan.requested_method),
+                may_skip=not scan.is_reprocessed,
             )
         )
         attempt.outcome = self._worker.run(

@@ -11,11 +11,11 @@ from pathlib import Path
 from adapters.durable import file_sha256
 from adapters.mrd.header import parse_header
 from adapters.mrd.io.files import read_file_header
-from adapters.scan import RefusedError, Scan
+from adapters.scan import Protocol, RefusedError, Scan, Scanner
 from node.pipeline import Reconstructed, describe_file, open_scan, reconstruct_scan
 from node.records.masks import pack_mask
 from node.records.states import State
-from node.settings.delivery import rule_for
+from node.settings.delivery import Rule, rule_for
 from node.settings.file import Settings
 from node.settings.scanners import entry_for, scanner_name
 from node.stage import describe_for_log
@@ -48,7 +48,9 @@ def run_job(job: Job | Glance, settings: Settings, tell: Tell) -> Outcome:
     try:
         if file_sha256(job.raw) != job.raw_sha256:
             return Ended(State.FAILED, _CHANGED)
-        return _reconstruct(job, _open(job, settings, tell), settings, tell)
+        if not (scan := _open(job, settings, tell)):
+            return Ended(State.SKIPPED, "a rule skips it")
+        return _reconstruct(job, scan, settings, tell)
     except Exception as error:
         outcome = outcome_of(error, settings.reconstruction.options())
         if isinstance(outcome, Ended) and outcome.state == State.FAILED:
@@ -61,9 +63,8 @@ def _priority(raw: Path, settings: Settings) -> Priority:
         header = parse_header(read_file_header(raw, settings.limits))
     except Exception:  # Its reconstruction will tell what is wrong.
         return Priority()
-    name = scanner_name(settings.scanners, header.scanner)
     return Priority(
-        rule_for(settings.rules, name, header.protocol.name).urgent,
+        _rule(settings, header.scanner, header.protocol).urgent,
         header.protocol.measurement_id,
         tuple(filter(None, header.dependencies.values())),
     )
@@ -79,20 +80,26 @@ def open_raw(raw: Path, settings: Settings) -> Scan:
     )
 
 
-def _open(job: Job, settings: Settings, tell: Tell) -> Scan:
+def _open(job: Job, settings: Settings, tell: Tell) -> Scan | None:
+    """None if a rule skips the scan. It is opened even so, which keeps the noise that it holds."""
     try:
         scan = open_raw(job.raw, settings)
     except RefusedError:
         with suppress(RefusedError):  # A refused scan is still listed under its patient.
-            tell(Described(*describe_file(job.raw, settings.limits)))
+            tell(described := Described(*describe_file(job.raw, settings.limits)))
+            if job.may_skip and _rule(settings, described.scanner, described.protocol).skip:
+                return None
         raise
     tell(Described(scan.identity, scan.scanner, scan.protocol))
-    return scan
+    return None if job.may_skip and _rule(settings, scan.scanner, scan.protocol).skip else scan
+
+
+def _rule(settings: Settings, scanner: Scanner, protocol: Protocol) -> Rule:
+    return rule_for(settings.rules, scanner_name(settings.scanners, scanner), protocol.name)
 
 
 def _reconstruct(job: Job, scan: Scan, settings: Settings, tell: Tell) -> Done:
-    name = scanner_name(settings.scanners, scan.scanner)
-    method = job.method or rule_for(settings.rules, name, scan.protocol.name).method
+    method = job.method or _rule(settings, scan.scanner, scan.protocol).method
     options = settings.reconstruction.options(method)
     conventional = settings.reconstruction.conventional
     content = hashlib.sha256(repr((scan.identity, scan.scanner, scan.protocol)).encode())

@@ -18,6 +18,7 @@ class Job:
     raw_sha256: str | None
     folder: Path
     method: Method | None
+    may_skip: bool
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class Done:
 
 @dataclass(frozen=True)
 class Ended:
-    """The scan gives no image: it is `rejected`, `incomplete` or `failed`."""
+    """The scan gives no image: it is `skipped`, `rejected`, `incomplete` or `failed`."""
 
     state: State
     reason: str

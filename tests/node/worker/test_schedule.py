@@ -5,7 +5,7 @@ from node.records.spool import Source, Spool
 from node.service import Service
 from node.worker.messages import Postponed, Progress
 from node.worker.schedule import Schedule
-from tests.node.running import InlineWorker, Site, eventually
+from tests.node.running import InlineWorker, Site, eventually, uids_in
 from tests.node.scans import tiny_scan
 
 NEEDS_PRESCAN = (
@@ -49,3 +49,15 @@ def test_scans_that_were_set_aside_take_turns_after_all_others(monkeypatch):
         schedule.postpone(fault, scan_id)
     assert schedule.problem == "scan a waits: unreadable"
     assert schedule.choose("") is None and schedule.problem is None
+
+
+def test_a_rule_skips_a_scan_even_if_it_would_be_refused(tmp_path, embedded_pacs):
+    site = Site(tmp_path / "site", embedded_pacs, rules=[{"protocol": "loc*", "skip": True}])
+    good, refused = (tiny_scan(seed, protocol=Protocol(name="localizer")) for seed in (1, 2))
+    refused.xml = refused.xml.replace(b">cartesian<", b">other<")
+    with site.inline():
+        skipped = [site.deliver(raw, "skipped")["id"] for raw in (good, refused)]
+        assert not uids_in(embedded_pacs)
+        for scan_id, state in zip(skipped, ("delivered", "rejected"), strict=True):
+            assert site.run("scan", "reprocess", scan_id).status == 0
+            site.wait(scan_id, state)
