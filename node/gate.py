@@ -166,6 +166,10 @@ def _delivery_cause(settings: Settings, scan: Scan, delivery: Delivery) -> tuple
     return None
 
 
+def describe(found: Iterable[Hold]) -> str:
+    return ". Also: ".join(map(str, found))
+
+
 def scanner_of(scan: Scan) -> Scanner:
     return Scanner(**scan.scanner_details or {})
 
@@ -226,6 +230,6 @@ def _apply(session: Session, settings: Settings, scan: Scan, actor: str | None) 
         state = State.DELIVERED if "delivered" in states else State.COMMITTED
         move(session, scan, state, actor=actor)
     elif is_stopped or (found and not scan.to_issue):
-        move(session, scan, State.HELD, ". Also: ".join(map(str, found)), actor)
+        move(session, scan, State.HELD, describe(found), actor)
     else:
         move(session, scan, State.DELIVERING, actor=actor)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
+from datetime import UTC, datetime
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -18,7 +19,8 @@ from node.records.columns import now
 from node.records.database import Database
 from node.records.events import move, record
 from node.records.folders import images_folder
-from node.records.spool import Arrival, Ending, Entry, Spool
+from node.records.restore import last_restore
+from node.records.spool import Arrival, Ending, Entry, Source, Spool
 from node.records.states import State
 from node.records.tables import Scan
 from node.settings.file import Settings
@@ -90,7 +92,8 @@ class Registrar(Stage):
         return True
 
     def _register(self, entry: Entry) -> None:
-        if not (arrival := entry.arrival()):  # The node died before it took the first byte.
+        arrival = entry.arrival()
+        if not (arrival or entry.has_data()):  # The node died before it took the first byte.
             return
         ending = None if entry.id in self._spool.uploading else entry.ending() or _cut_off(entry)
         with self._database.write() as session:
@@ -107,20 +110,36 @@ class Registrar(Stage):
                 with self._database.write() as session:
                     describe(session, self._settings, session.get_one(Scan, entry.id), described)
 
-    def _add(self, session: Session, entry: Entry, arrival: Arrival) -> Scan:
-        source = arrival.source
+    def _add(self, session: Session, entry: Entry, arrival: Arrival | None) -> Scan:
+        """Without its `arrival.json`, a scan is still taken, and then held."""
+        is_rebuilt = images_folder(self._settings.data_dir, entry.id, 1).exists()
+        is_unconfirmed = is_rebuilt or not arrival or self._is_from_before_restore(session, arrival)
+        if arrival is None:
+            began = datetime.strptime(entry.id[:15], "%Y%m%d-%H%M%S").replace(tzinfo=UTC)
+            arrival = Arrival(Source("listener", "unknown"), began)
         scan = Scan(
             id=entry.id,
             state=State.RECEIVING,
             received_at=arrival.at,
-            source_kind=source.kind,
-            source=source.name,
-            is_rebuilt=images_folder(self._settings.data_dir, entry.id, 1).exists(),
+            source_kind=arrival.source.kind,
+            source=arrival.source.name,
+            is_rebuilt=is_rebuilt,
+            is_unconfirmed=is_unconfirmed,
         )
-        scan.is_unconfirmed = scan.is_rebuilt
         session.add(scan)
-        record(session, scan.id, "arrived", asdict(source) | {"at": arrival.at})
+        record(session, scan.id, "arrived", asdict(arrival.source) | {"at": arrival.at})
         return scan
+
+    def _is_from_before_restore(self, session: Session, arrival: Arrival) -> bool:
+        """A restored node also takes the watch folder's later files for a second time."""
+        if not (restored_at := last_restore(session)):
+            return False
+        at = arrival.at
+        if (watch := self._settings.watch) and arrival.source.kind == "watch":
+            with suppress(OSError):
+                copied = (watch.path / arrival.source.name).stat().st_ctime
+                at = datetime.fromtimestamp(copied, UTC)
+        return at < restored_at
 
 
 def describe(

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Protocol, Self
 
 from node.delivery.courier import Courier
-from node.errors import DatabaseError, NodeError
+from node.errors import DamagedError, DatabaseError, NodeError
 from node.intake.listener import MrdListener
 from node.intake.watch import WatchFolder
 from node.monitoring.server import MonitoringServer
 from node.records.database import Database
 from node.records.events import record
 from node.records.folders import images_folder
+from node.records.images import read_checked
 from node.records.lock import NodeLock
 from node.records.retention import remove_old_raw
 from node.records.spool import Spool
@@ -68,10 +69,19 @@ class Service:
                 if scan and scan.duplicate_of:
                     scan = session.get(Scan, scan.duplicate_of)
                 if scan and scan.state not in IN_PROGRESS:
-                    folder = images_folder(self.settings.data_dir, scan.id, scan.run)
-                    return folder if scan.run and folder.exists() else scan.error or scan.state
+                    return self._images_of(scan)
             self.database.moved.wait(min(left, 0.25))
         return "the reconstruction has not finished; its images will go to the PACS"
+
+    def _images_of(self, scan: Scan) -> Path | str:
+        if not (scan.last_run and scan.has_images):
+            return scan.error or scan.state
+        try:
+            for row in scan.last_run.reconstructions:
+                read_checked(self.settings.data_dir / row.file, row.file_sha256)
+        except DamagedError:
+            return "its images are damaged"
+        return images_folder(self.settings.data_dir, scan.id, scan.run)
 
     def _start(self) -> None:
         settings, database = self.settings, self.database

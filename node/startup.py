@@ -6,6 +6,8 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from node.text import printable
+
 
 @contextmanager
 def loading_for_good() -> Iterator[None]:
@@ -19,8 +21,17 @@ def loading_for_good() -> Iterator[None]:
         atexit.register(gc.freeze)
 
 
+class _PlainFormatter(logging.Formatter):
+    """A peer's or a converter's words cannot move the cursor, or pass for a line of the log."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return printable(super().formatMessage(record))
+
+
 def start_logging() -> None:
     """To standard error. The log holds scan ids and states, and never patient data."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    handler = logging.StreamHandler()
+    handler.setFormatter(_PlainFormatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
     for package in ("node", "adapters"):
         logging.getLogger(package).setLevel(logging.INFO)

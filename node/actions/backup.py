@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 from contextlib import closing, suppress
 from pathlib import Path
+from urllib.parse import quote, urlencode
 
 from sqlalchemy import URL
 
@@ -13,11 +14,11 @@ from node.errors import NodeError
 from node.records.database import SQLITE_FILE, Database
 from node.records.events import HEAD_FILE
 from node.records.lock import LOCK_FILE
+from node.records.restore import BACKUP_MARK
 from node.records.spool import Spool
 from node.settings.file import Settings
 
 DUMP_FILE = "audit.dump"
-_MARK = "backup.txt"
 
 
 def back_up(settings: Settings, target: Path) -> int:
@@ -26,7 +27,7 @@ def back_up(settings: Settings, target: Path) -> int:
     The order makes the copy consistent: the chain's head, then the database, then the files. So
     every row finds its files, and a scan that came later is rebuilt from the spool.
     """
-    source, database = settings.data_dir.resolve(), Database(settings)
+    source, database = settings.data_dir.resolve(), Database(settings, upgrade=False)
     if target.resolve().is_relative_to(source):
         raise NodeError("a backup must lie outside the data folder")
     with database.read():  # Fails early, and with the cause.
@@ -36,7 +37,7 @@ def back_up(settings: Settings, target: Path) -> int:
     partial = copy.with_suffix(".partial")
     partial.unlink(missing_ok=True)
     (_copy_sqlite if database.is_sqlite else _dump_postgresql)(database.engine.url, partial)
-    skipped = (SQLITE_FILE, HEAD_FILE, LOCK_FILE, DUMP_FILE, _MARK, settings.scratch_dir.name)
+    skipped = (SQLITE_FILE, HEAD_FILE, LOCK_FILE, DUMP_FILE, BACKUP_MARK, settings.scratch_dir.name)
     # The spool comes last, so that it holds every file that the watch folder has marked as taken.
     parts = sorted(source.iterdir(), key=lambda path: path == Spool(source).folder)
     count = sum(_copy(p, target / p.name) for p in parts if not p.name.startswith(skipped))
@@ -49,7 +50,7 @@ def back_up(settings: Settings, target: Path) -> int:
 
 def _claim(target: Path, source: Path) -> None:
     """Only an empty folder, or an earlier backup of this very node, may be written over."""
-    mark, text = target / _MARK, f"A BiasRecon backup of {source}\n"
+    mark, text = target / BACKUP_MARK, f"A BiasRecon backup of {source}\n"
     target.mkdir(mode=0o700, parents=True, exist_ok=True)
     if (target / LOCK_FILE).exists():
         raise NodeError(f"a node has run in {target}, so it is not a backup any more")
@@ -67,11 +68,10 @@ def _copy_sqlite(url: URL, copy: Path) -> None:
 
 
 def _dump_postgresql(url: URL, copy: Path) -> None:
-    public = URL.create(
-        "postgresql", url.username, None, url.host, url.port, url.database, url.query
-    )
+    address = URL.create("postgresql", url.username, None, url.host, url.port, url.database)
+    public = f"{address}?{urlencode(url.query, doseq=True, quote_via=quote)}"  # libpq reads no +.
     run = subprocess.run(
-        ["pg_dump", "--format=custom", "--no-password", f"--file={copy}", str(public)],
+        ["pg_dump", "--format=custom", "--no-password", f"--file={copy}", public],
         env=os.environ | ({"PGPASSWORD": url.password} if url.password else {}),
         capture_output=True,
         text=True,

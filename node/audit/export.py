@@ -13,6 +13,7 @@ from sqlalchemy.orm import Session, selectinload
 from node.records.columns import Json, Table
 from node.records.search import Filter
 from node.records.tables import Delivery, Reconstruction, Run, Scan, Series
+from node.text import printable
 
 _EVERYTHING = (
     selectinload(Scan.identity),
@@ -71,7 +72,7 @@ def write_json(session: Session, chosen: Filter, file: TextIO) -> None:
     file.write("\n]\n")
 
 
-def write_csv(session: Session, chosen: Filter, file: TextIO) -> None:
+def write_csv(session: Session, chosen: Filter, file: TextIO, for_terminal: bool = False) -> None:
     """One row for each reconstructed series, or one for a scan that has none."""
     writer = csv.DictWriter(file, [*_SCAN, *_RECONSTRUCTION, *_MORE])
     writer.writeheader()
@@ -81,7 +82,10 @@ def write_csv(session: Session, chosen: Filter, file: TextIO) -> None:
     )
     for scan in session.scalars(scans.execution_options(yield_per=500)):
         for row in _rows(scan):
-            writer.writerow({name: as_cell(value) for name, value in row.items()})
+            cells = {name: as_cell(value) for name, value in row.items()}
+            if for_terminal:
+                cells |= {name: printable(v) for name, v in cells.items() if isinstance(v, str)}
+            writer.writerow(cells)
 
 
 def as_cell(value: object) -> object:

@@ -33,6 +33,17 @@ def chain_faults(session: Session, heads: list[str]) -> Iterator[str]:
         yield f"scan {scan_id}: its row is missing"
 
 
+def spool_faults(data_dir: Path) -> Iterator[str]:
+    """Scans in the spool whose origin is lost, whether or not they have a row."""
+    spool = Spool(data_dir)
+    for scan_id in spool.ids():
+        try:
+            if spool[scan_id].has_data() and not spool[scan_id].arrival():
+                yield f"scan {scan_id}: its arrival.json is missing from the spool"
+        except (OSError, ValueError, KeyError, TypeError):
+            yield f"scan {scan_id}: its arrival.json cannot be read"
+
+
 def scan_faults(session: Session, data_dir: Path | None) -> Iterator[str]:
     """Rows that differ from their events and, given `data_dir`, files that have changed."""
     scans = select(Scan).options(

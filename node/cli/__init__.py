@@ -13,6 +13,7 @@ import typer
 
 from node.errors import NodeError
 from node.startup import loading_for_good
+from node.text import printable
 
 # Each command's module holds a function of the command's name, or a Typer group `app`.
 COMMANDS = {
@@ -50,7 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (NodeError, OSError, ValueError) as error:
         if not _is_expected(error):
             raise
-        print(f"error: {_one_line(error)}", file=sys.stderr)
+        print(f"error: {printable(_one_line(error))}", file=sys.stderr)
         sys.exit(1)
 
 

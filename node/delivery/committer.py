@@ -36,12 +36,15 @@ class Committer:
         self._settings, self._database, self._destination = settings, database, destination
         self._stopping, self._wake = stopping, wake
         self._peer, self._listener = dicom_peer(settings, destination), settings.dicom
+        self._patience = timedelta(seconds=destination.commitment_timeout_s)
         self._awaited, self._answered = "", Event()
 
     def step(self) -> bool:
         """Ask for the next delivered series that is due. False if there is none."""
         with self._database.read() as session:
-            delivery = session.scalar(due(self._destination.name, "delivered").limit(1))
+            delivery = session.scalar(
+                due(self._destination.name, "delivered", self._patience).limit(1)
+            )
         if delivery is None:
             return False
         try:
@@ -82,8 +85,7 @@ class Committer:
             self._answered.clear()
             delivery.commit_requests += 1
             delivery.error = None
-            patience = timedelta(seconds=self._destination.commitment_timeout_s)
-            delivery.next_attempt_at = now() + patience
+            delivery.next_attempt_at = now() + self._patience
             uid = f"{delivery.transaction_uid}.{delivery.commit_requests}"
             note(session, delivery, "commitment requested", transaction_uid=uid)
             return uid, [row.image.uid for row in _uncommitted(session, delivery)]

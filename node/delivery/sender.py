@@ -14,17 +14,27 @@ from sqlalchemy.orm import Session
 from adapters.pacs.peer import PeerError, RejectedError, UnreachableError
 from adapters.pacs.store import Answer, Verdict, store
 from adapters.pacs.stow import stow
-from node.errors import DamagedError
+from node.errors import DamagedError, DatabaseError
 from node.gate import refresh
 from node.identity.settling import identity_row
 from node.peers import dicom_peer, web_peer
 from node.records.columns import now
 from node.records.database import Database
-from node.records.deliveries import clear_failures, due, hold, note, postpone
+from node.records.deliveries import (
+    clear_failures,
+    current_deliveries,
+    due,
+    hold,
+    note,
+    postpone,
+    since,
+)
 from node.records.images import read_checked
 from node.records.tables import Delivery, Image, ImageDelivery
 from node.settings.delivery import Destination
 from node.settings.file import Settings
+from node.stage import describe_for_log
+from recon_core.types import AI_METHODS
 
 NO_ROOM_PATIENCE = timedelta(hours=1)
 MOST_FAILURES = 5
@@ -59,10 +69,22 @@ class Sender:
                 return True
             delivery.attempts += 1  # From here on, a correction must assume that the PACS has it.
             series, images = delivery.series, _unsent(session, delivery)
+            needed = [
+                (self._settings.data_dir / one.series.folder / image.file, image.sha256)
+                for one in (delivery, *_companions(delivery))
+                for image in _unsent(session, one)
+            ]
         try:
+            for path, sha256 in needed:  # No part of a damaged series leaves.
+                read_checked(path, sha256)
             self._send(delivery.id, self._settings.data_dir / series.folder, images)
         except (PeerError, DamagedError) as error:
             self._record(delivery.id, {}, error)
+        except DatabaseError:
+            raise
+        except Exception as error:  # Whatever is wrong with this series must not stop the queue.
+            cause = DamagedError(f"its files could not be sent: {describe_for_log(error)}")
+            self._record(delivery.id, {}, cause)
         self._wake()
         return True
 
@@ -100,6 +122,8 @@ class Sender:
                 return False
             if any(answer.is_stored for answer in heard.values()):
                 clear_failures(delivery)
+            if isinstance(error, UnreachableError) and not self._destination.url:
+                delivery.attempts -= 1  # Without an association, no image has left.
             if error:
                 _after_error(session, delivery, error)
             elif failures := [answer for answer in heard.values() if not answer.is_stored]:
@@ -114,6 +138,17 @@ class Sender:
         delivery.state, delivery.delivered_at = "delivered", now()
         delivery.next_attempt_at = now() if self._destination.commitment else None
         note(session, delivery, "delivered", images=delivery.series.image_count)
+
+
+def _companions(delivery: Delivery) -> list[Delivery]:
+    """The deliveries of the conventional series, without which an AI series does not travel."""
+    series = delivery.series
+    return [
+        other
+        for other in current_deliveries(series.scan)
+        if series.method in AI_METHODS and other.series.method not in AI_METHODS
+        if (other.destination, other.series.label) == (delivery.destination, series.label)
+    ]
 
 
 def _unsent(session: Session, delivery: Delivery, limit: int | None = None) -> Sequence[Row]:
@@ -156,7 +191,7 @@ def _after_error(session: Session, delivery: Delivery, error: Exception) -> None
 
 def _after_failure(session: Session, delivery: Delivery, answer: Answer) -> None:
     if answer.verdict == Verdict.NO_ROOM:
-        delivery.no_room_since = delivery.no_room_since or now()
+        delivery.no_room_since = since(delivery.no_room_since)
         given_up = now() - delivery.no_room_since >= NO_ROOM_PATIENCE
     else:
         delivery.failures += 1

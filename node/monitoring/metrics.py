@@ -8,6 +8,7 @@ _NODE = {
     "healthy": "1 if nothing keeps the node from working",
     "disk_free_bytes": "Free space in the data folder",
     "disk_total_bytes": "Size of the data folder's disk",
+    "needing_a_person": "Scans that are held, or that nobody has acknowledged",
     "oldest_queued_seconds": "How long the oldest queued scan has waited",
     "awaiting_worklist": "Scans that are ready to go, but for the answer of the worklist",
     "open_removals": "Series that a destination may still show under a former identity",
@@ -16,6 +17,7 @@ _NODE = {
 _DESTINATION = {
     "pending": "Series that wait to be sent",
     "failing": "Pending series whose last try failed",
+    "failing_seconds": "How long the tries have been failing",
     "held": "Series that wait for a person",
     "oldest_pending_seconds": "Age of the oldest pending series",
 }

@@ -1,6 +1,7 @@
 """Transactions on SQLite or PostgreSQL. Writers take turns, in every process alike."""
 
 import logging
+import os
 import sqlite3
 import threading
 import uuid
@@ -15,6 +16,8 @@ from sqlalchemy.orm import Session
 from adapters.durable import write_durably
 from node.errors import DatabaseError, NewDatabaseError, NodeError
 from node.records.events import record_filings, write_head
+from node.records.lock import problems_of_running_node
+from node.records.restore import BACKUP_MARK, notice_restore
 from node.records.tables import Owner
 from node.settings.file import Settings
 
@@ -30,17 +33,19 @@ class Database:
     """The audit database. Nothing connects before the first transaction.
 
     Args:
-        create: Make or upgrade the tables if need be. Only the service does that.
+        create: Make the tables if need be. Only the service does that.
+        upgrade: Bring older tables to the present format, unless another node is using them.
 
     Attributes:
         moved: Set after this process has changed a scan's state.
     """
 
-    def __init__(self, settings: Settings, create: bool = False) -> None:
+    def __init__(self, settings: Settings, create: bool = False, upgrade: bool = True) -> None:
         self.engine = _engine(settings)
         self.moved = threading.Event()
         self._data_dir = settings.data_dir
-        self._create = create
+        self._create, self._upgrade = create, upgrade
+        self._files: list[int] = []
         self._checked = False
         self._turn = threading.Lock()
 
@@ -66,11 +71,16 @@ class Database:
             self._lock(session)
             event.listen(session, "before_flush", record_filings)
             try:
+                was_restored = notice_restore(session, self._data_dir)
                 yield session
+                self._check_files()
                 session.commit()
             except BaseException:
                 session.rollback()
                 raise
+            if was_restored:
+                (self._data_dir / BACKUP_MARK).unlink(missing_ok=True)
+                log.warning("the records were restored or lost, so the scans in flight are held")
             if "head" in session.info:
                 with suppress(OSError):  # The transaction stands, and the next one notes its own.
                     write_head(self._data_dir, *session.info["head"])
@@ -81,6 +91,7 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+        self._checked = False
 
     @contextmanager
     def _my_turn(self) -> Iterator[None]:
@@ -101,6 +112,7 @@ class Database:
         try:
             if not self._checked:
                 self._check_format()
+            self._check_files()
             with Session(self.engine, expire_on_commit=False) as session:
                 yield session
         except (exc.IntegrityError, exc.ProgrammingError, exc.DataError):
@@ -108,6 +120,21 @@ class Database:
         except (exc.DatabaseError, exc.InterfaceError) as error:
             cause = str(error.orig).partition("\n")[0]
             raise DatabaseError(f"the database is not available: {cause}") from error
+
+    def _sqlite_files(self) -> list[int]:
+        """The inodes of SQLite's files, which both last for as long as a connection is open."""
+        paths = [self._data_dir / f"{SQLITE_FILE}{suffix}" for suffix in ("", "-wal")]
+        with suppress(FileNotFoundError):
+            return [path.stat().st_ino for path in paths] if self.is_sqlite else []
+        return []
+
+    def _check_files(self) -> None:
+        """SQLite would go on writing to files that were deleted, and all of it would be lost."""
+        if self._sqlite_files() != self._files:
+            raise DatabaseError(
+                "the database is not available: its files were removed or replaced; "
+                "stop the node, restore them if you can, and start it again"
+            )
 
     def _check_format(self) -> None:
         if self.is_sqlite and self._create:
@@ -122,11 +149,11 @@ class Database:
                 found = session.scalar(text("SELECT version_num FROM alembic_version"))
             if found and found > REVISION:
                 raise NodeError(f"the database is in format {found}; upgrade BiasRecon")
-            if found != REVISION:
-                if not self._create:
-                    raise NewDatabaseError(
-                        "the database is empty or older; start `biasrecon serve` once"
-                    )
+            if not (found or self._create):
+                raise NewDatabaseError("the database is empty; start `biasrecon serve` once")
+            if found != REVISION and self._upgrade:
+                if not self._create and problems_of_running_node(self._data_dir) is not None:
+                    raise NewDatabaseError("the running node is of an older version; restart it")
                 from node.records.migrations import upgrade
 
                 with self._my_turn():
@@ -137,7 +164,7 @@ class Database:
                 self._lock(session)
                 _claim(session, self._data_dir)
                 session.commit()
-        self._checked = True
+        self._files, self._checked = self._sqlite_files(), True
 
 
 def _engine(settings: Settings) -> Engine:
@@ -150,14 +177,14 @@ def _engine(settings: Settings) -> Engine:
         )
         event.listen(engine, "connect", _set_up_sqlite)
         return engine
+    url = make_url(settings.database.get_secret_value()).set(drivername="postgresql+psycopg")
+    ours = {"connect_timeout": _WAIT_SECONDS, "tcp_user_timeout": 3000 * _WAIT_SECONDS}
+    options = url.normalized_query.get("options") or [os.environ.get("PGOPTIONS", "")]
     try:
         return create_engine(
-            make_url(settings.database.get_secret_value()).set(drivername="postgresql+psycopg"),
-            connect_args={
-                "connect_timeout": _WAIT_SECONDS,
-                "tcp_user_timeout": 3000 * _WAIT_SECONDS,
-                "options": f"-c lock_timeout={_WAIT_SECONDS}s",
-            },
+            url,
+            connect_args={key: value for key, value in ours.items() if key not in url.query}
+            | {"options": " ".join([f"-c lock_timeout={_WAIT_SECONDS}s", *options])},
             hide_parameters=True,
             max_overflow=-1,
             pool_pre_ping=True,

@@ -20,11 +20,27 @@ def next_try(failing_since: datetime) -> datetime:
     return now() + min(max(now() - failing_since, FIRST_WAIT), MAX_WAIT)
 
 
-def due(destination: str, state: str) -> Select[Delivery]:
-    """A destination's deliveries in this state whose time has come, oldest first."""
+def is_due(time: datetime) -> bool:
+    """Whether a time from `next_try` has come. One too far ahead shows a clock put back."""
+    return not now() < time <= now() + MAX_WAIT
+
+
+def since(start: datetime | None) -> datetime:
+    """The start of some trouble: now if it is new, or if the clock was put back before it."""
+    return min(start or now(), now())
+
+
+def due(destination: str, state: str, max_wait: timedelta = timedelta()) -> Select[Delivery]:
+    """A destination's deliveries in this state whose time has come, oldest first.
+
+    Args:
+        max_wait: How long a commitment report may take. A longer wait shows a clock put back.
+    """
+    time, at = now(), Delivery.next_attempt_at
+    awaits_report = Delivery.transaction_uid.is_not(None) & (at <= time + max_wait)
+    has_come = (at <= time) | ((at > time + MAX_WAIT) & ~awaits_report)
     waiting = select(Delivery).where(Delivery.destination == destination, Delivery.state == state)
-    waiting = waiting.where(Delivery.next_attempt_at <= now())
-    return waiting.order_by(Delivery.next_attempt_at, Delivery.id)
+    return waiting.where(has_come).order_by(at <= time, at, Delivery.id)
 
 
 def current_series(scan: Scan) -> list[Series]:
@@ -57,7 +73,7 @@ def postpone(session: Session, delivery: Delivery, reason: str) -> None:
         log.warning(
             "scan %s waits for %s: %s", delivery.series.scan_id, delivery.destination, reason
         )
-    delivery.error, delivery.failing_since = reason, delivery.failing_since or now()
+    delivery.error, delivery.failing_since = reason, since(delivery.failing_since)
     delivery.next_attempt_at = next_try(delivery.failing_since)
 
 

@@ -105,7 +105,7 @@ def write_head(data_dir: Path, number: int, link: str) -> None:
 def read_head(data_dir: Path) -> str | None:
     """The last link that was noted, as NUMBER:HASH."""
     file = data_dir / HEAD_FILE
-    return (file.read_text().strip().lstrip("0") or None) if file.exists() else None
+    return (file.read_text(errors="replace").strip().lstrip("0") or None) if file.exists() else None
 
 
 def run_fingerprint(run: Run) -> str:

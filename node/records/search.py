@@ -34,6 +34,7 @@ class Filter:
     states: tuple[State, ...] = ()
     model: str | None = None
     outliers: bool = False
+    needs_person: bool = False
 
     def conditions(self) -> list[ColumnElement[bool]]:
         parts = (Scan.scanner, self.scanner), (Scan.protocol, self.protocol)
@@ -57,6 +58,8 @@ class Filter:
                 | Reconstruction.model_sha256.startswith(self.model.lower(), autoescape=True)
             )
             found.append(Scan.runs.any(Run.reconstructions.any(made_by)))
+        if self.needs_person:
+            found.append(NEED_A_PERSON)
         if self.outliers:
             found.append(Scan.id.in_(select(Run.scan_id).where(Run.has_outlier)))
         return found

@@ -77,6 +77,11 @@ class Entry:
             return Ending(State(fields.pop("state")), **fields)
         return None
 
+    def has_data(self) -> bool:
+        return (self.folder / "ending.json").exists() or (
+            self.raw.exists() and self.raw.stat().st_size > 0
+        )
+
     def header(self) -> bytes | None:
         file = self.folder / "header.xml"
         return file.read_bytes() if file.exists() else None

@@ -37,13 +37,27 @@ def _filter(
     outliers: Annotated[
         bool, _option("Only scans with a series that stands out.", "--outliers")
     ] = False,
+    needs_person: Annotated[
+        bool, _option("Only scans that are held or not yet acknowledged.", "--needs-person")
+    ] = False,
 ) -> Filter:
     if date and (since or until):
         raise typer.BadParameter("give --date, or --since and --until")
     first, last = (day.date() if day else None for day in (date or since, date or until))
     states = tuple(state or ())
     return Filter(
-        patient, name, accession, study, first, last, scanner, protocol, states, model, outliers
+        patient,
+        name,
+        accession,
+        study,
+        first,
+        last,
+        scanner,
+        protocol,
+        states,
+        model,
+        outliers,
+        needs_person,
     )
 
 

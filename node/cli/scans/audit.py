@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import asdict
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,7 +12,7 @@ from sqlalchemy import select
 
 from node.audit.account import account
 from node.audit.export import full_record, summary, to_json, write_csv, write_json
-from node.audit.verify import chain_faults, scan_faults
+from node.audit.verify import chain_faults, scan_faults, spool_faults
 from node.cli.options import AsJson, By, Config, ScanId, actor
 from node.cli.scans import with_filters
 from node.cli.terminal import print_sections, print_table
@@ -95,7 +96,7 @@ def export(
 ) -> None:
     """Write the records as CSV, one row a series, or whole as JSON."""
     is_json = form == "json" if form else bool(output and output.suffix.lower() == ".json")
-    write = write_json if is_json else write_csv
+    write = write_json if is_json else partial(write_csv, for_terminal=output is None)
     with Database(load_settings(config)).read() as session:
         if output is None:
             write(session, chosen, sys.stdout)
@@ -161,7 +162,8 @@ def verify(
     count = 0
     with Database(settings).read() as session:
         data_dir = settings.data_dir if files else None
-        for fault in chain(chain_faults(session, heads), scan_faults(session, data_dir)):
+        in_records = chain(chain_faults(session, heads), scan_faults(session, data_dir))
+        for fault in chain(in_records, spool_faults(settings.data_dir)):
             count += 1
             print(printable(fault))
         last = session.scalar(select(Event).order_by(Event.number.desc()).limit(1))

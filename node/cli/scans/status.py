@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from sqlalchemy import func, select
 
+from node import gate
 from node.audit.export import to_json
 from node.cli.options import AsJson, Config
 from node.cli.terminal import print_table
@@ -13,11 +14,20 @@ from node.errors import NodeError
 from node.monitoring.status import Status, take_status
 from node.records.columns import Json
 from node.records.database import Database
+from node.records.search import NEED_A_PERSON
 from node.records.states import State
 from node.records.tables import Delivery, Scan
-from node.settings.file import load_settings
+from node.settings.file import Settings, load_settings
 
-_MOST_LISTED = 20
+_MAX_LISTED = 20
+_COLUMNS = {
+    "NEEDS A PERSON": "id",
+    "STATE": "state",
+    "PATIENT ID": "patient_id",
+    "NAME": "patient_name",
+    "PROTOCOL": "protocol",
+    "REASON": "error",
+}
 
 
 def status(
@@ -29,7 +39,7 @@ def status(
     settings = load_settings(config)
     database = Database(settings)
     now = take_status(settings, database)
-    waiting, errors = _reasons(database) if now.scans else ([], {})
+    waiting, errors = _reasons(settings, database) if now.scans else ([], {})
     if as_json:
         reasons = {"need_a_person": waiting, "destination_errors": errors}
         print(to_json({"healthy": now.healthy} | asdict(now) | reasons))
@@ -39,16 +49,32 @@ def status(
         raise NodeError("; ".join(now.problems) or "the node is not running")
 
 
-def _reasons(database: Database) -> tuple[list[Json], dict[str, str | None]]:
-    """Why scans wait for a person, and why destinations fail. Either may name a patient."""
+def _reasons(settings: Settings, database: Database) -> tuple[list[Json], dict[str, str | None]]:
+    """Whose scans wait for a person and why, and why destinations fail. Both name patients."""
     failing = select(Delivery.destination, func.max(Delivery.error))
     failing = failing.where(Delivery.state == "pending")
-    stuck = select(Scan).where(Scan.state.in_([State.HELD, State.FAILED]))
+    stuck = select(Scan).where(NEED_A_PERSON).order_by(Scan.received_at.desc()).limit(_MAX_LISTED)
     with database.read() as session:
-        scans = session.scalars(stuck.order_by(Scan.received_at.desc()).limit(_MOST_LISTED))
-        waiting = [{"id": scan.id, "state": scan.state, "error": scan.error} for scan in scans]
+        waiting = [_waiting(settings, scan) for scan in session.scalars(stuck)]
         errors = session.execute(failing.group_by(Delivery.destination))
         return waiting, {name: error for name, error in errors if error}
+
+
+def _waiting(settings: Settings, scan: Scan) -> Json:
+    """A held scan's reason is what the gate says now."""
+    holds = gate.holds(settings, scan) if scan.state == State.HELD else []
+    if scan.state == State.HELD:
+        reason = gate.describe(holds) or f"run `biasrecon scan retry`; it was held as {scan.error}"
+    else:
+        reason = scan.error or "it stands out from earlier scans; see `audit drift`"
+    names = "id", "state", "patient_id", "patient_name", "protocol"
+    return {name: getattr(scan, name) for name in names} | {
+        "error": reason,
+        "holds": [
+            {"code": h.code, "detail": h.detail, "destination": h.destination, "actions": h.actions}
+            for h in holds
+        ],
+    }
 
 
 def _print(now: Status, waiting: list[Json], errors: dict[str, str | None]) -> None:
@@ -84,6 +110,7 @@ def _print(now: Status, waiting: list[Json], errors: dict[str, str | None]) -> N
         print_table([("DESTINATION", "PENDING", "FAILING", "HELD", "OLDEST", "ERROR"), *queues])
     if waiting:
         print()
-        print_table([("NEEDS A PERSON", "STATE", "REASON"), *(list(s.values()) for s in waiting)])
-        if (more := now.scans[State.HELD] + now.scans[State.FAILED] - len(waiting)) > 0:
-            print(f"and {more} more; see `audit list --state held --state failed`")
+        table = [[row[name] for name in _COLUMNS.values()] for row in waiting]
+        print_table([list(_COLUMNS), *table])
+        if (more := now.needing_a_person - len(waiting)) > 0:
+            print(f"and {more} more; see `audit list --needs-person`")

@@ -148,8 +148,10 @@ def test_an_outage_of_any_length_is_waited_out_and_recorded_once(tmp_path):
         scan = site.add()
         assert "cannot connect" in first_error(site)
         age(site, failing_since=24 * 365)
-        site.until(lambda: site.deliveries()[0].attempts > MOST_FAILURES + 1)
+        tries = set()
+        site.until(lambda: tries.add(site.deliveries()[0].next_attempt_at) or len(tries) > 7)
         assert len(site.events("delivery postponed")) == 2
+        site.until(lambda: [row.attempts for row in site.deliveries()] == [0, 0])
         with pacs:
             site.reaches(scan, "delivered")
             assert_has_each_image_once(pacs, site)

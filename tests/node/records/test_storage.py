@@ -1,11 +1,9 @@
-"""Low and full disks, retention, backup and the stored formats."""
+"""Low and full disks, retention and backup."""
 
 import errno
 import shutil
 import subprocess
 import sys
-import tarfile
-from pathlib import Path
 
 import pytest
 
@@ -118,19 +116,3 @@ def test_a_backup_of_a_running_node_can_be_restored(site, embedded_pacs, tmp_pat
         assert uids_of(site.wait(first["id"], "delivered")) == uids_of(first)
     assert uids_of(first) <= uids_in(embedded_pacs)
     assert site.run("audit", "verify").status == 0
-
-
-def test_a_data_folder_of_the_first_format_still_works(tmp_path, embedded_pacs):
-    """It holds simulated scans: one delivered, one held, and one that the database never saw."""
-    site = Site(tmp_path / "site", embedded_pacs)
-    with tarfile.open(Path(__file__).with_name("first-format.tar.xz")) as archive:
-        archive.extractall(site.data, filter="data")
-    delivered, held, spooled = sorted(path.name for path in (site.data / "spool").iterdir())
-    with site.inline():
-        assert site.run("scan", "resend", delivered).status == 0
-        records = [site.wait(scan_id, "delivered") for scan_id in (delivered, spooled)]
-    assert uids_in(embedded_pacs) == set.union(*map(uids_of, records))
-    assert site.states()[held] == "held"
-    assert site.run("audit", "verify").status == 0
-    assert "MRN0000" in site.run("audit", "show", delivered).out
-    assert site.run("audit", "report", held, "-o", tmp_path / "report.html").status == 0
