@@ -232,4 +232,6 @@ def _apply(session: Session, settings: Settings, scan: Scan, actor: str | None) 
     elif is_stopped or (found and not scan.to_issue):
         move(session, scan, State.HELD, describe(found), actor)
     else:
+        if not (states or scan.to_issue):  # No stage would ever take it up.
+            scan.to_issue = [BY_RULE]
         move(session, scan, State.DELIVERING, actor=actor)

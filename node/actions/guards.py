@@ -93,7 +93,7 @@ def refusal(settings: Settings, scan: Scan, action: Action) -> str | None:
             return f"is {state}, and has nothing to acknowledge"
         case Action.DISCARD if state not in _STOPPED:
             return f"is {state}; only the data of a stopped scan can be discarded"
-        case Action.DISCARD if scan.raw_removed_at:
+        case Action.DISCARD if not Spool(settings.data_dir)[scan.id].raw.exists():
             return "has no raw data any more"
     return None
 

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from node import gate
+from node.records.tables import Scan
 from tests.node.running import Site, uids_in, uids_of
 
 
@@ -70,3 +72,13 @@ def test_every_scan_goes_on_from_where_it_was(old, embedded_pacs):
         records["queued"]
     )
     assert site.run("audit", "verify").status == 0
+
+
+def test_a_held_scan_goes_on_when_the_gate_finds_its_cause_gone(old):
+    site, records = old
+    scan_id = records["unverified"]["id"]
+    site.configure(scanners=[{"vendor": "SIEMENS", "orientation_verified": True}])
+    with site.database.write() as session:
+        gate.refresh(session, site.settings, session.get_one(Scan, scan_id))
+    with site.inline():
+        assert uids_of(site.wait(scan_id, "delivered"))
