@@ -1,7 +1,6 @@
 """The stage that turns the spool's folders into rows, so that intake never waits for a database."""
 
 import logging
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -20,14 +19,13 @@ from node.records.database import Database
 from node.records.events import move, record
 from node.records.folders import images_folder
 from node.records.restore import last_restore
+from node.records.retention import note_removal
 from node.records.spool import Arrival, Ending, Entry, Source, Spool
 from node.records.states import State
 from node.records.tables import Scan
 from node.settings.file import Settings
 from node.settings.scanners import scanner_name
-from node.stage import Stage, describe_for_log
-
-_RETRY_SECONDS = 2
+from node.stage import Backoff, Stage, describe_for_log
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +55,7 @@ class Registrar(Stage):
         self._left_over = set(spool.ids())
         self._changed: list[str] = []
         self.unreadable: list[str] = []
-        self._retry_at = 0.0
+        self._backoff = Backoff()
         spool.on_change = self._notice
 
     def _notice(self, scan_id: str) -> None:
@@ -70,8 +68,9 @@ class Registrar(Stage):
                 known = session.scalars(select(Scan.id).where(Scan.state != State.RECEIVING))
                 self._changed[:0] = sorted(self._left_over.difference(known))
             self._left_over.clear()
-        if not self._changed and self.unreadable and time.monotonic() > self._retry_at:
+        if not self._changed and self.unreadable and self._backoff.is_over:
             self._changed += self.unreadable
+            self._backoff.begin()
         if not self._changed:
             return False
         entry = self._spool[self._changed[0]]
@@ -80,7 +79,6 @@ class Registrar(Stage):
         except DatabaseError:
             raise
         except Exception as error:  # One damaged folder must not keep the others out.
-            self._retry_at = time.monotonic() + _RETRY_SECONDS
             if entry.id not in self.unreadable:
                 self.unreadable.append(entry.id)
                 log.error("spool/%s cannot be read: %s", entry.id, describe_for_log(error))
@@ -163,8 +161,7 @@ def _end(session: Session, scan: Scan, ending: Ending, entry: Entry) -> None:
     if entry.raw.exists():
         move(session, scan, ending.state, ending.reason)
     else:
-        scan.raw_removed_at = now()
-        record(session, scan.id, "raw_removed", {"why": "it was gone when the row was rebuilt"})
+        note_removal(session, scan, "it was gone when the row was rebuilt")
         move(session, scan, State.REJECTED, "the raw data is no longer in the spool")
 
 

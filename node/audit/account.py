@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 
 from node.records.outliers import MEASURES
 from node.records.tables import Delivery, Event, Reconstruction, Run, Scan, Series
-from node.text import Section, as_text
+from node.text import Section, as_text, plural
 
 _KEPT = {True: "; kept", False: "; not kept", None: ""}
-_LONGEST_DETAIL = 200
+_MAX_DETAIL = 200
 
 
 def account(scan: Scan) -> Iterator[Section]:
@@ -54,10 +54,12 @@ def run_section(run: Run) -> Section:
 def reconstruction_section(run: Run, row: Reconstruction) -> Section:
     fit, made = row.adaptation, row.provenance
     odd = ", ".join(MEASURES[name].title for name in row.outliers)
-    delta = f"{as_text(fit['delta'])} ({_updates(fit['fpc_stop'])}{_KEPT[fit['delta_kept']]})"
+    delta = (
+        f"{as_text(fit['delta'])} ({plural(fit['fpc_stop'], 'update')}{_KEPT[fit['delta_kept']]})"
+    )
     gamma = (
         f"{as_text(row.gamma)} ({as_text(fit['gamma_factor'])} × its start after "
-        f"{_updates(fit['rpa_stop'])}{_KEPT[fit['gamma_kept']]})"
+        f"{plural(fit['rpa_stop'], 'update')}{_KEPT[fit['gamma_kept']]})"
     )
     facts = {
         "Outlier": odd and f"{odd}: unlike earlier scans of this scanner and protocol",
@@ -114,7 +116,7 @@ def _detail(event: Event) -> str:
     if event.kind == "state":
         return f"{data['from']} → {data['to']}" + (f": {data['reason']}" if data["reason"] else "")
     detail = _pairs({name: value for name, value in data.items() if name != "files"})
-    return detail if len(detail) <= _LONGEST_DETAIL else detail[:_LONGEST_DETAIL] + "…"
+    return detail if len(detail) <= _MAX_DETAIL else detail[:_MAX_DETAIL] + "…"
 
 
 def _pairs(values: dict[str, object]) -> str:
@@ -123,10 +125,6 @@ def _pairs(values: dict[str, object]) -> str:
         for name, value in values.items()
         if value not in (None, "", [])
     )
-
-
-def _updates(count: int) -> str:
-    return f"{count} update{'s' * (count != 1)}"
 
 
 def _span(losses: list[float | None]) -> str | None:

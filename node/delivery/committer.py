@@ -19,7 +19,7 @@ from node.records.tables import Delivery, ImageDelivery
 from node.settings.delivery import Destination
 from node.settings.file import Settings
 
-MOST_REQUESTS = 3
+MAX_REQUESTS = 3
 
 
 class Committer:
@@ -75,7 +75,7 @@ class Committer:
             delivery = session.get_one(Delivery, delivery_id)
             if delivery.state != "delivered" or not delivery.next_attempt_at:
                 return None
-            if delivery.transaction_uid and delivery.commit_requests >= MOST_REQUESTS:
+            if delivery.transaction_uid and delivery.commit_requests >= MAX_REQUESTS:
                 hold(session, delivery, delivery.error or self._silence())
                 refresh(session, self._settings, delivery.series.scan)
                 return None
@@ -105,7 +105,7 @@ class Committer:
 
     def _silence(self) -> str:
         return (
-            f"stored, but no commitment report came for {MOST_REQUESTS} requests; check that the "
+            f"stored, but no commitment report came for {MAX_REQUESTS} requests; check that the "
             f"PACS can call {self._listener.ae_title} on port {self._listener.port}"
         )
 
@@ -138,7 +138,7 @@ def _apply(session: Session, delivery: Delivery, report: Report) -> None:
         transaction_uid=report.transaction_uid,
         missing=missing,
     )
-    if delivery.commit_requests <= MOST_REQUESTS:
+    if delivery.commit_requests <= MAX_REQUESTS:
         enqueue(delivery)
     else:
         reasons = ", ".join(sorted(set(missing.values())))

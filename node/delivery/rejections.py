@@ -1,7 +1,6 @@
 """Sends a destination a rejection note for each series that it should no longer show."""
 
 import logging
-import time
 from contextlib import closing, suppress
 from io import BytesIO
 from pathlib import Path
@@ -24,9 +23,9 @@ from node.records.images import read_checked
 from node.records.tables import Removal, Series
 from node.settings.delivery import Destination
 from node.settings.file import Settings
+from node.stage import Backoff
 
 NOTE_FILE = "rejection-note.dcm"
-_MIN_WAIT_S, _MAX_WAIT_S = 1, 60
 
 log = logging.getLogger(__name__)
 
@@ -36,11 +35,11 @@ class Rejecter:
 
     def __init__(self, settings: Settings, database: Database, destination: Destination) -> None:
         self._settings, self._database, self._destination = settings, database, destination
-        self._retry_at, self._wait_s = 0.0, _MIN_WAIT_S
+        self._backoff = Backoff()
 
     def step(self) -> None:
         """Send the notes that are still owed. Those that fail are tried again, ever more rarely."""
-        if not self._destination.rejection_notes or time.monotonic() < self._retry_at:
+        if not self._destination.rejection_notes or not self._backoff.is_over:
             return
         owed = select(Removal).filter_by(
             destination=self._destination.name, note_sent_at=None, confirmed_at=None
@@ -60,8 +59,9 @@ class Rejecter:
                 if isinstance(error, PeerError):  # The images must not wait for each time-out.
                     break
         if has_failed:
-            self._retry_at = time.monotonic() + self._wait_s
-        self._wait_s = min(2 * self._wait_s, _MAX_WAIT_S) if has_failed else _MIN_WAIT_S
+            self._backoff.begin()
+        else:
+            self._backoff = Backoff()
 
     def _send(self, series: Series) -> str:
         """Gives the note's UID."""

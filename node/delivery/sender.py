@@ -37,7 +37,7 @@ from node.stage import describe_for_log
 from recon_core.types import AI_METHODS
 
 NO_ROOM_PATIENCE = timedelta(hours=1)
-MOST_FAILURES = 5
+MAX_FAILURES = 5
 _RECORD_EVERY_S = 1.0
 
 
@@ -195,7 +195,7 @@ def _after_failure(session: Session, delivery: Delivery, answer: Answer) -> None
         given_up = now() - delivery.no_room_since >= NO_ROOM_PATIENCE
     else:
         delivery.failures += 1
-        given_up = answer.verdict == Verdict.REFUSED or delivery.failures >= MOST_FAILURES
+        given_up = answer.verdict == Verdict.REFUSED or delivery.failures >= MAX_FAILURES
     reason = f"the PACS answered {answer.meaning}"
     if given_up:
         hold(session, delivery, f"{reason}; see its log")

@@ -10,19 +10,14 @@ from node.records.columns import now
 from node.records.events import record
 from node.records.tables import Delivery, Scan, Series
 
-FIRST_WAIT, MAX_WAIT = timedelta(seconds=1), timedelta(seconds=60)
+MIN_WAIT, MAX_WAIT = timedelta(seconds=1), timedelta(seconds=60)
 
 log = logging.getLogger(__name__)
 
 
 def next_try(failing_since: datetime) -> datetime:
     """Waiting as long again as the trouble has lasted doubles the wait each time."""
-    return now() + min(max(now() - failing_since, FIRST_WAIT), MAX_WAIT)
-
-
-def is_due(time: datetime) -> bool:
-    """Whether a time from `next_try` has come. One too far ahead shows a clock put back."""
-    return not now() < time <= now() + MAX_WAIT
+    return now() + min(max(now() - failing_since, MIN_WAIT), MAX_WAIT)
 
 
 def since(start: datetime | None) -> datetime:

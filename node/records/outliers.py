@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from node.records.tables import Reconstruction, Run, Scan
 
 HISTORY = 50
-FEWEST = 8
+MIN_HISTORY = 8
 THRESHOLD = 4.0
 _MAD_TO_SIGMA = 1.4826
 
@@ -21,22 +21,22 @@ class Measure:
     """A column of `Reconstruction` that should stay steady.
 
     Attributes:
-        least_spread: A floor under the standard deviation, so that a phantom's near-equal values
+        min_deviation: A floor under the standard deviation, so that a phantom's near-equal values
             do not make every small change an outlier.
     """
 
     title: str
     is_logarithmic: bool
-    least_spread: float
+    min_deviation: float
 
     def stands_out(self, value: float | None, history: list[float | None]) -> bool:
         """By the distance from the median, in robust standard deviations."""
         known = [scaled for past in history if (scaled := self._scale(past)) is not None]
-        if (new := self._scale(value)) is None or len(known) < FEWEST:
+        if (new := self._scale(value)) is None or len(known) < MIN_HISTORY:
             return False
         usual = median(known)
-        spread = _MAD_TO_SIGMA * median(abs(past - usual) for past in known)
-        return abs(new - usual) > THRESHOLD * max(spread, self.least_spread)
+        deviation = _MAD_TO_SIGMA * median(abs(past - usual) for past in known)
+        return abs(new - usual) > THRESHOLD * max(deviation, self.min_deviation)
 
     def _scale(self, value: float | None) -> float | None:
         if value is None or not self.is_logarithmic:

@@ -18,10 +18,8 @@ from node.records.database import Database
 from node.records.folders import images_folder
 from node.records.states import State
 from node.records.tables import Delivery, Event, Reconstruction, Run, Scan
-from node.settings.file import load_settings
 from tests.images import PATIENT, make_images
-from tests.node.commands import biasrecon
-from tests.node.running import toml
+from tests.node import running
 
 _numbers = count(1)
 
@@ -41,15 +39,12 @@ def stored_run(data_dir, scan_id, made):
     return run
 
 
-class Site:
+class Site(running.Site):
     """Each destination is a dict of settings, with the name "pacs" unless it gives one."""
 
     def __init__(self, folder, *destinations, **sections):
-        self.config = folder / "node.toml"
-        sections["destinations"] = [{"name": "pacs"} | entry for entry in destinations]
-        lines = [f"{key} = {toml(value)}" for key, value in sections.items() if value]
-        self.config.write_text("\n".join(['data_dir = "data"', *lines]))
-        self.settings = load_settings(self.config)
+        named = [{"name": "pacs"} | entry for entry in destinations]
+        super().__init__(folder, destinations=named, **{"reconstruction": None} | sections)
         self.database = Database(self.settings, create=True)
         self.courier = Courier(self.settings, self.database)
 
@@ -82,7 +77,7 @@ class Site:
         return scan_id
 
     def run(self, *arguments):
-        output = biasrecon(*arguments, "--config", self.config)
+        output = super().run(*arguments)
         self.courier.wake()
         return output
 

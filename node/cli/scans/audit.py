@@ -22,7 +22,7 @@ from node.records.events import read_head, record
 from node.records.search import Filter, find_scan, find_scans
 from node.records.tables import Event
 from node.settings.file import load_settings
-from node.text import printable
+from node.text import plural, printable
 
 _COLUMNS = {
     "ID": "id",
@@ -168,8 +168,8 @@ def verify(
             print(printable(fault))
         last = session.scalar(select(Event).order_by(Event.number.desc()).limit(1))
     if count:
-        raise NodeError(f"the audit has {count} fault{'s' * (count > 1)}")
-    print(f"The events, records{' and files' * files} agree.")
+        raise NodeError(f"the audit has {plural(count, 'fault')}")
+    print("The events, records and files agree." if files else "The events and records agree.")
     if last:
         print(f"Head: {last.number}:{last.hash}")
 

@@ -18,6 +18,7 @@ from node.records.search import NEED_A_PERSON
 from node.records.states import State
 from node.records.tables import Delivery, Scan
 from node.settings.file import Settings, load_settings
+from node.text import plural
 
 _MAX_LISTED = 20
 _COLUMNS = {
@@ -92,7 +93,9 @@ def _print(now: Status, waiting: list[Json], errors: dict[str, str | None]) -> N
         where = "under a wrong patient or study may still be in a PACS"
         rows.append(("To remove", f"{now.open_removals} series {where}; see `scan removals`"))
     if now.outliers_last_day:
-        rows.append(("Drift", f"{now.outliers_last_day} outliers in 24 hours; see `audit drift`"))
+        rows.append(
+            ("Drift", f"{plural(now.outliers_last_day, 'outlier')} in 24 hours; see `audit drift`")
+        )
     print_table(rows)
     if now.destinations:
         print()

@@ -3,14 +3,14 @@ import json
 import numpy as np
 
 from adapters.scan import Protocol
-from node.records.outliers import FEWEST, HISTORY, MEASURES
+from node.records.outliers import HISTORY, MEASURES, MIN_HISTORY
 from tests.node.scans import tiny_scan
 
 
 def test_a_noisy_coil_stands_out_from_its_own_protocol_only(site, tmp_path):
     site.configure(reconstruction={"method": "sense"})
     with site.inline():
-        for seed in range(FEWEST):
+        for seed in range(MIN_HISTORY):
             site.send(tiny_scan(seed, slices=1))
         noisy = site.deliver(tiny_scan(50, slices=1, noise=0.05))
         site.deliver(tiny_scan(51, slices=1, noise=0.05, protocol=Protocol("always noisy")))
@@ -32,5 +32,5 @@ def test_ordinary_spread_is_rarely_flagged_and_a_doubled_error_always_is():
     windows = [(errors[i], errors[i - HISTORY : i]) for i in range(HISTORY, len(errors))]
     assert sum(measure.stands_out(error, history) for error, history in windows) <= 4
     assert all(measure.stands_out(0.2, history) for _, history in windows)
-    assert not measure.stands_out(0.2, errors[: FEWEST - 1])
+    assert not measure.stands_out(0.2, errors[: MIN_HISTORY - 1])
     assert not measure.stands_out(None, errors) and not measure.stands_out(0.11, [0.1] * HISTORY)

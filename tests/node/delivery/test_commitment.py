@@ -2,7 +2,7 @@ import json
 
 from adapters.pacs.commitment import Report
 from adapters.pacs.embedded import EmbeddedPacs
-from node.delivery.committer import MOST_REQUESTS, Committer
+from node.delivery.committer import MAX_REQUESTS, Committer
 from tests.node.courier import Site
 from tests.peers import HOST, Orthanc, Storescp
 from tests.programs import free_port
@@ -66,7 +66,7 @@ def test_silence_is_asked_again_then_held_and_a_late_report_still_counts(tmp_pat
             site.until(lambda: [row.state for row in site.deliveries()] == ["held", "held"])
             assert "no commitment report" in site.scan(scan).error
             requests = [json.loads(event.data) for event in site.events("commitment requested")]
-            assert len({one["transaction_uid"] for one in requests}) == 2 * MOST_REQUESTS
+            assert len({one["transaction_uid"] for one in requests}) == 2 * MAX_REQUESTS
 
             kept = frozenset(image.SOPInstanceUID for image in pacs.datasets())
             [entry] = site.settings.destinations

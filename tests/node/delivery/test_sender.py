@@ -5,7 +5,7 @@ from itertools import pairwise
 import pydicom
 import pytest
 
-from node.delivery.sender import MOST_FAILURES
+from node.delivery.sender import MAX_FAILURES
 from node.records import deliveries
 from node.records.tables import Delivery
 from tests.node.courier import Site
@@ -107,7 +107,7 @@ def test_no_room_is_retried_for_an_hour_and_then_held(tmp_path):
         scan = site.add()
         assert "A700" in first_error(site)
         age(site, no_room_since=0.95, failing_since=9)
-        site.until(lambda: site.deliveries()[0].attempts > MOST_FAILURES + 1)
+        site.until(lambda: site.deliveries()[0].attempts > MAX_FAILURES + 1)
         assert site.scan(scan).state == "delivering"
         age(site, no_room_since=1)
         site.until(lambda: [row.state for row in site.deliveries()] == ["held", "held"])
@@ -119,7 +119,7 @@ def test_no_room_is_retried_for_an_hour_and_then_held(tmp_path):
 
 @pytest.mark.parametrize(
     ("status", "attempts"),
-    [(0xA900, 1), (0xC123, 1), (0x0122, 1), (0x0124, 1), (0x0110, MOST_FAILURES)],
+    [(0xA900, 1), (0xC123, 1), (0x0122, 1), (0x0124, 1), (0x0110, MAX_FAILURES)],
 )
 def test_a_failure_of_one_image_holds_the_scan(tmp_path, status, attempts):
     with (
