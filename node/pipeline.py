@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
 from pathlib import Path
 from time import perf_counter
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 import recon_core
 from adapters.dicom.images import ImageSeries
+from adapters.dicom.names import DEFAULT_TEMPLATE
 from adapters.mrd.header import parse_header
 from adapters.mrd.io.files import open_file, read_file_header
 from adapters.mrd.limits import DEFAULT_LIMITS, Limits
@@ -20,11 +22,40 @@ from adapters.mrd.reader import read_scan
 from adapters.scan import Acquisition, Identity, Protocol, RefusedError, Scan, Scanner
 from node.settings.intake import ScannerEntry
 from node.settings.scanners import conventions_for
-from recon_core.finishing import stacks_of
-from recon_core.types import Adaptation, InputError, Method, Options, Provenance
+from recon_core.finishing import finish
+from recon_core.finishing.components import add_phase, take_magnitude
+from recon_core.finishing.orientation import hang
+from recon_core.types import (
+    Adaptation,
+    InputError,
+    Measurements,
+    Method,
+    Options,
+    Provenance,
+    Result,
+    SetupError,
+    Stage,
+)
 
 COMPANION: Method = "sense"
 Progress = Callable[[int], object]
+
+
+@dataclass(frozen=True)
+class Finishing:
+    """Which series a scan gives beside its magnitudes, and what they are called.
+
+    Attributes:
+        companion_in_doubt: Makes the conventional series, even unasked, where the AI series may
+            not leave the node.
+    """
+
+    phase: bool = False
+    companion_in_doubt: bool = False
+    series_name: str = DEFAULT_TEMPLATE
+
+
+DEFAULT_FINISHING = Finishing()
 
 
 @dataclass(frozen=True)
@@ -88,41 +119,80 @@ def reconstruct_scan(
     companion: bool = True,
     executor: Executor | None = None,
     progress: Progress | None = None,
+    finishing: Finishing = DEFAULT_FINISHING,
 ) -> Iterator[Reconstructed]:
     """Each series by `options.method`, and with `companion` by SENSE as well.
 
     `progress` is called with the number of slices that all methods have just finished.
     It may raise RefusedError half way, so publish nothing before it has ended.
     """
-    each = [options]
-    if companion and options.method != COMPANION:
-        each.append(replace(options, method=COMPANION, model=None))
+    conventional = replace(options, method=COMPANION, model=None)
+    each = [options, conventional] if companion and options.method != COMPANION else [options]
+    stages, indices = stages_for(scan, finishing), count()
     scale = None  # One for the whole scan, so that echoes can be compared by their values.
     started = perf_counter()
-    first = 0
     for acquisition in _one_ahead(scan.acquisitions()):
-        measurements = acquisition.measurements
-        assembled = perf_counter()
-        try:
-            results = recon_core.reconstruct_each(measurements, each, progress, executor)
-        except InputError as error:
-            raise RefusedError(str(error)) from None
-        shared = {"assembly": assembled - started, "reconstruction": perf_counter() - assembled}
-        for index, stacks in enumerate(
-            zip(*(stacks_of(measurements, r) for r in results), strict=True), first
-        ):
+        measurements, assembled = acquisition.measurements, perf_counter()
+        results = _reconstruct(measurements, each, progress, executor)
+        if results[0].doubt and len(each) == 1 and finishing.companion_in_doubt:
+            results += _reconstruct(measurements, [conventional], progress, executor)
+        solved = perf_counter()
+        finished = [finish(measurements, result, stages) for result in results]
+        timings = {
+            "assembly": assembled - started,
+            "reconstruction": solved - assembled,
+            "framing": perf_counter() - solved,
+        }
+        for stacks, index in zip(zip(*finished, strict=True), indices, strict=False):
             for stack, result in zip(stacks, results, strict=True):
-                solved = perf_counter()
-                stack = replace(stack, pixels=np.abs(stack.pixels), kind="magnitude")
-                images = ImageSeries.of(scan, stack, index, acquisition.is_3d, result, scale)
-                scale = scale or images.facts.scale
-                timings = shared | {"framing": perf_counter() - solved}
-                shared = dict.fromkeys(shared, 0.0)  # The first method is charged for all.
+                images = ImageSeries.of(
+                    scan, stack, index, acquisition.is_3d, result, scale, finishing.series_name
+                )
+                if not stack.unit:
+                    scale = scale or images.facts.scale
                 yield Reconstructed(
                     images, result.adaptation, result.provenance, acquisition.mask, timings
                 )
-        first += len(measurements.layouts)
+                timings = dict.fromkeys(timings, 0.0)  # The first series is charged for all.
         started = perf_counter()
+
+
+def stages_for(scan: Scan, finishing: Finishing) -> list[Stage]:
+    """What the complex images of every method go through, in order."""
+    stages: list[Stage] = []
+    if finishing.phase:
+        stages.append(add_phase)
+    stages.append(take_magnitude)
+    if scan.has_orientation:
+        stages.append(hang)
+    return stages
+
+
+def warnings_of(images: ImageSeries) -> list[str]:
+    """What a reader of the series should know, one line each."""
+    facts, lines = images.facts, []
+    if facts.ai_doubt:
+        lines.append(f"series {images.name}: {facts.ai_doubt}")
+    if poor := [frame.chi_square or 0 for frame in facts.frames if frame.fits_poorly]:
+        lines.append(
+            f"series {images.name}: {len(poor)} of {len(facts.frames)} images fit their data "
+            f"poorly, as with motion (χ² up to {max(poor):.1f})"
+        )
+    return lines
+
+
+def _reconstruct(
+    measurements: Measurements,
+    each: list[Options],
+    progress: Progress | None,
+    executor: Executor | None,
+) -> list[Result]:
+    try:
+        return recon_core.reconstruct_each(measurements, each, progress, executor)
+    except SetupError:
+        raise
+    except InputError as error:
+        raise RefusedError(str(error)) from None
 
 
 def _one_ahead(series: Iterator[Acquisition]) -> Iterator[Acquisition]:

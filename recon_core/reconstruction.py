@@ -1,5 +1,6 @@
 """The core's calls: `adapt` learns about a scan, `solve` makes its images, `reconstruct` both."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from functools import partial
@@ -63,12 +64,18 @@ def reconstruct(
 
     Raises:
         InputError: For data or options that cannot be used. The message names the cause.
+
+    Warns:
+        UserWarning: With the result's `doubt`, if it has one.
     """
     if isinstance(kspace, Tensor):
         kspace = kspace.numpy(force=True)
     series = kspace if isinstance(kspace, Measurements) else Measurements(np.asarray(kspace))
     options = Options(method, fpc, rpa, Path(model) if model else None, device, seed, denoising)
-    return reconstruct_each(series, [options], progress, executor)[0]
+    [result] = reconstruct_each(series, [options], progress, executor)
+    if result.doubt:
+        warnings.warn(result.doubt, stacklevel=2)
+    return result
 
 
 def reconstruct_each(
@@ -147,7 +154,10 @@ def _solve(
         report(wanted.images)
     if not reader.has_frame_axis:
         images, chi_squares = images[:, 0], chi_squares[:, 0]
+    acceleration = reader.acceleration
     return [
-        Result(image, order.adaptation, order.provenance, chi_square)
-        for order, image, chi_square in zip(orders, images, chi_squares, strict=True)
+        Result(image, adaptation, provenance, chi_square, method.doubt(adaptation, acceleration))
+        for method, (_, adaptation, provenance), image, chi_square in zip(
+            methods, orders, images, chi_squares, strict=True
+        )
     ]

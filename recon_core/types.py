@@ -26,6 +26,7 @@ Method = Literal[
 Denoising = Literal["low", "medium", "high"]
 METHODS: tuple[Method, ...] = get_args(Method)
 AI_METHODS: tuple[Method, ...] = ("biasrecon", "biasrecon-paper", "dds", "convdecoder", "modl")
+MAX_CHI_SQUARE = 3.0  # Above it, an image fits its data poorly.
 
 
 class InputError(ValueError):
@@ -37,15 +38,22 @@ class SetupError(InputError):
 
 
 @dataclass(frozen=True)
+class Turn:
+    """How an image's pixels differ from the scanner's, whose rows run along the readout."""
+
+    flip_read: bool = False
+    flip_phase: bool = False
+    transpose: bool = False
+
+
+@dataclass(frozen=True)
 class Geometry:
     """Where one image lies, in patient LPS millimetres.
 
     Attributes:
         centre: The position of pixel [rows // 2, columns // 2].
-        read_dir, phase_dir: Unit vectors along the readout and the phase encoding, each towards
-            higher pixel indices.
+        read_dir, phase_dir: The scanner's unit vectors along the readout and the phase encoding.
         spacing: The distance between rows, then between columns.
-        is_transposed: Whether a row runs along the phase encoding, and not along the readout.
     """
 
     centre: Vector
@@ -53,17 +61,21 @@ class Geometry:
     phase_dir: Vector
     spacing: tuple[float, float]
     thickness: float | None
-    is_transposed: bool = False
+    turn: Turn = Turn()
 
     @property
     def row_dir(self) -> Vector:
         """Along a row, to the right of the screen."""
-        return self.phase_dir if self.is_transposed else self.read_dir
+        return self._directions()[self.turn.transpose]
 
     @property
     def column_dir(self) -> Vector:
         """Down a column."""
-        return self.read_dir if self.is_transposed else self.phase_dir
+        return self._directions()[not self.turn.transpose]
+
+    def _directions(self) -> list[Vector]:
+        axes = (self.read_dir, self.turn.flip_read), (self.phase_dir, self.turn.flip_phase)
+        return [(-x, -y, -z) if is_flipped else (x, y, z) for (x, y, z), is_flipped in axes]
 
 
 @dataclass(frozen=True)
@@ -75,6 +87,8 @@ class Frame:
         elapsed_s: From the start of the scan to this image's first readout.
         inversion_time_ms, flip_angle_deg: This image's own, in place of the protocol's.
         b_value, diffusion_direction: In s/mm², and as a unit vector in patient LPS.
+        flow_encoding, venc_cm_s: Its set in a flow scan, 0 for the reference, and the velocity
+            that turns the phase by π.
         chi_square: How well the finished image explains its data. See `Result`.
     """
 
@@ -89,7 +103,13 @@ class Frame:
     flip_angle_deg: float | None = None
     b_value: float | None = None
     diffusion_direction: Vector | None = None
+    flow_encoding: int | None = None
+    venc_cm_s: float | None = None
     chi_square: float | None = None
+
+    @property
+    def fits_poorly(self) -> bool:
+        return (self.chi_square or 0) > MAX_CHI_SQUARE
 
 
 @dataclass(frozen=True)
@@ -202,6 +222,7 @@ class ImageStack:
         pixels: [frames, rows, columns]: complex64 for the kind "complex", and otherwise float32.
         unit: Empty for the units of k-space.
         steps: What each stage has done to it, in order, in words for a reader.
+        terms: What the stages add to its DICOM Image Type, such as "NORM".
     """
 
     pixels: NDArray[Any]
@@ -210,6 +231,7 @@ class ImageStack:
     kind: Kind = "magnitude"
     unit: str = ""
     steps: tuple[str, ...] = ()
+    terms: tuple[str, ...] = ()
 
     def after(self, step: str, **changes: Any) -> "ImageStack":
         """The stack that a stage makes of this one."""
@@ -308,12 +330,14 @@ class Result:
     Attributes:
         image: [frames, slices, phase_encode, readout], without the frames if the k-space had no
             such axis, in the units of the centred orthonormal inverse FFT.
-        chi_square: For each image, what it leaves unexplained of its samples, over what noise and
-            the usual error of the coil maps account for. Up to about 1 is normal. NaN for an empty
-            image, and for a method without a model of the data.
+        chi_square: For each image, what it leaves unexplained of its strong samples, over what
+            noise and the usual error of the coil maps account for. About 1 or less is normal.
+            NaN for an empty image, and for a method without a model of the data.
+        doubt: Why noise and acceleration together are too much for the prior. Empty if not.
     """
 
     image: ComplexArray
     adaptation: Adaptation
     provenance: Provenance
     chi_square: NDArray[np.float32]
+    doubt: str = ""

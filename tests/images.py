@@ -26,6 +26,8 @@ def make_images(
     label="",
     seed=0,
     scale=None,
+    kind="magnitude",
+    unit="",
 ):
     if magnitudes is None:
         magnitudes = np.random.default_rng(seed).random(shape, np.float32)
@@ -35,7 +37,7 @@ def make_images(
     weights = ("prior", "ab" * 32) if method in AI_METHODS else ()
     made = Provenance(method, 7, "cpu", "float32", "2.13.0", *weights)
     result = Result(magnitudes, Adaptation(0.02, (1.0, 1.1), 0.5), made, None)
-    series = ImageStack(magnitudes, tuple(frames), label)
+    series = ImageStack(magnitudes, tuple(frames), label, kind, unit)
     return ImageSeries.of(scan, series, 0, False, result, scale)
 
 

@@ -1,4 +1,4 @@
-"""The attributes of an MR image: those that a series shares, and those of one frame."""
+"""The attributes that all images of a series share."""
 
 import json
 from dataclasses import asdict
@@ -13,14 +13,11 @@ from adapters.dicom import geometry, text
 from adapters.dicom.images import ImageSeries, SeriesFacts
 from adapters.dicom.text import LONG, PARAGRAPH, SHORT, decimal, fit
 from adapters.scan import Identity
-from recon_core.types import Frame
 
 Attributes = dict[str, Any]
 
 MAKER = "BiasRecon"
 PRIVATE_GROUP, PRIVATE_CREATOR = 0x0077, "BiasRecon 1"
-_RESEARCH_USE = "For research use only. Not a cleared medical device."
-_NO_ORIENTATION = "The raw data gave no orientation: left, right, head and foot are unknown."
 _PATIENT_POSITIONS = {"HFP", "HFS", "HFDR", "HFDL", "FFP", "FFS", "FFDR", "FFDL"}
 # Laterality must be absent for these, and present, if empty, for a paired or unknown part.
 _UNPAIRED_PARTS = {
@@ -60,25 +57,6 @@ def series_attributes(images: ImageSeries, identity: Identity) -> Dataset:
     return dataset
 
 
-def frame_attributes(images: ImageSeries, frame: Frame) -> Attributes:
-    """Where and when one image was measured."""
-    plane = frame.geometry
-    corner = geometry.first_pixel(plane, *images.pixels.shape[1:])
-    gated = frame.trigger_time_ms is not None
-    return {
-        "ImagePositionPatient": [decimal(round(x, 5)) for x in corner.tolist()],
-        "ImageOrientationPatient": list(map(decimal, plane.read_dir + plane.phase_dir)),
-        "PixelSpacing": list(map(decimal, plane.spacing)),
-        "SliceThickness": decimal(plane.thickness or None),
-        "SliceLocation": decimal(round(geometry.slice_location(plane), 5)),
-        "EchoTime": decimal(frame.echo_time_ms),
-        "EchoNumbers": frame.echo + 1,
-        "AcquisitionNumber": frame.repetition + 1,
-        "ScanOptions": "CG" if gated else "",
-        "TriggerTime": decimal(frame.trigger_time_ms) if gated else None,
-    }
-
-
 def _patient_and_study(identity: Identity) -> Attributes:
     physician, sex = identity.referring_physician, identity.sex.upper()
     return {
@@ -100,7 +78,10 @@ def _patient_and_study(identity: Identity) -> Attributes:
 
 def _acquisition(facts: SeriesFacts) -> Attributes:
     protocol, scanner = facts.protocol, facts.scanner
-    inversion_time = decimal(protocol.inversion_time_ms or None) or None
+    sequence = [_sequence(protocol.sequence_type)]
+    if protocol.inversion_time_ms or any(frame.inversion_time_ms for frame in facts.frames):
+        sequence.append("IR")
+    lines, partitions = protocol.acceleration or (1, 1)
     echoes = protocol.echo_train_length or 0
     position, part = text.code(protocol.patient_position), text.code(protocol.body_part)
     return {
@@ -108,14 +89,15 @@ def _acquisition(facts: SeriesFacts) -> Attributes:
         "SeriesTime": text.clock(protocol.series_time) or None,
         "ProtocolName": fit(protocol.name, LONG) or None,
         "SequenceName": fit(protocol.sequence_name, SHORT) or None,
-        "ScanningSequence": [_sequence(protocol.sequence_type), *["IR"] * bool(inversion_time)],
+        "ScanningSequence": sequence,
         "SequenceVariant": "NONE",
         "MRAcquisitionType": "3D" if facts.is_3d else "2D",
         "RepetitionTime": decimal(protocol.repetition_time_ms),
-        "InversionTime": inversion_time,
-        "FlipAngle": decimal(protocol.flip_angle_deg or None) or None,
+        "PixelBandwidth": decimal(protocol.pixel_bandwidth_hz or None) or None,
+        "ReceiveCoilName": fit(protocol.coil, SHORT) or None,
+        "ParallelReductionFactorInPlane": lines if lines > 1 else None,
+        "ParallelReductionFactorOutOfPlane": partitions if partitions > 1 else None,
         "EchoTrainLength": echoes if 0 < echoes < 2**31 else "",
-        "InPlanePhaseEncodingDirection": "COL",
         "SpacingBetweenSlices": decimal(geometry.slice_spacing(facts.frames)) or None,
         "MagneticFieldStrength": decimal(scanner.field_strength_t or None) or None,
         "ImagingFrequency": decimal(scanner.frequency_mhz or None) or None,
@@ -127,27 +109,29 @@ def _acquisition(facts: SeriesFacts) -> Attributes:
 
 
 def _sequence(kind: str) -> str:
-    """Spin echo, gradient echo, or "research mode" when the header does not say."""
+    """Spin echo, echo planar, gradient echo, or "research mode" when the header does not say."""
     kind = kind.lower()
     if "spinecho" in kind or kind in ("se", "tse", "fse"):
         return "SE"
+    if kind in ("epi", "ep"):
+        return "EP"
     return "GR" if kind in ("flash", "ssfp", "truefisp", "gre", "gradientecho") else "RM"
 
 
 def _origin(facts: SeriesFacts) -> Attributes:
     """The labels that say how, and by what, the image was made."""
     made, scanner = facts.provenance, facts.scanner
-    kind = "AI reconstruction" if facts.is_ai else "Conventional reconstruction"
-    derivation = f"{kind} from k-space. Method {made.method}, seed {made.seed}"
+    derivation = f"{_maker(facts)} from k-space. Method {made.method}, seed {made.seed}"
     if made.model_sha256:
         derivation += f", weights {made.model_name} with SHA-256 {made.model_sha256}"
-    comments = f"{kind}. {_RESEARCH_USE}" + ("" if facts.has_orientation else f" {_NO_ORIENTATION}")
+    if facts.steps:
+        derivation += f". Then: {'; '.join(facts.steps)}"
     node = {"Manufacturer": MAKER, "ManufacturerModelName": MAKER, "SoftwareVersions": _version()}
     site = {
         "InstitutionName": fit(scanner.institution, LONG) or None,
         "StationName": fit(scanner.station, SHORT) or None,
     }
-    processing = node | {"ContributionDescription": f"{kind}. {_RESEARCH_USE}"}
+    processing = node | {"ContributionDescription": notice(facts)}
     equipment = [_equipment("109102", "Processing Equipment", processing)]
     if vendor := fit(scanner.vendor, LONG):
         acquiring = site | {
@@ -159,12 +143,18 @@ def _origin(facts: SeriesFacts) -> Attributes:
     return {
         **node,
         **site,
-        "ImageType": ["ORIGINAL", "PRIMARY", "OTHER", *["AI_RECON"] * facts.is_ai],
         "SeriesDescription": facts.description,
         "DerivationDescription": fit(derivation, PARAGRAPH),
-        "ImageComments": comments,
         "ContributingEquipmentSequence": equipment,
     }
+
+
+def notice(facts: SeriesFacts) -> str:
+    return f"{_maker(facts)}. For research use only. Not a cleared medical device."
+
+
+def _maker(facts: SeriesFacts) -> str:
+    return "AI reconstruction" if facts.is_ai else "Conventional reconstruction"
 
 
 def coded(value: str, meaning: str) -> Dataset:
@@ -178,8 +168,18 @@ def _equipment(code: str, meaning: str, attributes: Attributes) -> Dataset:
 
 def _pixels(images: ImageSeries) -> Attributes:
     _, rows, columns = images.pixels.shape
-    centre, width = images.facts.window
-    return {
+    facts = images.facts
+    centre, width = facts.window
+    values: Attributes = {"WindowCenter": centre, "WindowWidth": width}
+    if facts.unit:
+        values = {
+            "RescaleSlope": decimal(1 / facts.scale),
+            "RescaleIntercept": decimal(facts.offset),
+            "RescaleType": facts.unit,
+            "WindowCenter": decimal(centre / facts.scale + facts.offset),
+            "WindowWidth": decimal(width / facts.scale),
+        }
+    return values | {
         "SamplesPerPixel": 1,
         "PhotometricInterpretation": "MONOCHROME2",
         "Rows": rows,
@@ -188,8 +188,6 @@ def _pixels(images: ImageSeries) -> Attributes:
         "BitsStored": 16,
         "HighBit": 15,
         "PixelRepresentation": 0,
-        "WindowCenter": centre,
-        "WindowWidth": width,
         "BurnedInAnnotation": "NO",
     }
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from pydicom import Dataset
 
-from adapters.dicom.attributes import MAKER, PRIVATE_GROUP, dataset_of
+from adapters.dicom.attributes import MAKER, PRIVATE_GROUP, Attributes, dataset_of
 from adapters.dicom.images import ImageSeries
 from adapters.dicom.uids import derive_uid
 
@@ -19,7 +19,13 @@ ALLOWED = (
     *("InPlanePhaseEncodingDirection", "MagneticFieldStrength", "PatientPosition", "Laterality"),
     *("BodyPartExamined", "SamplesPerPixel", "PhotometricInterpretation", "Rows", "Columns"),
     *("BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation", "WindowCenter"),
-    *("WindowWidth", "BurnedInAnnotation"),
+    *("WindowWidth", "BurnedInAnnotation", "RescaleSlope", "RescaleIntercept", "RescaleType"),
+    *("PixelBandwidth", "ParallelReductionFactorInPlane", "ParallelReductionFactorOutOfPlane"),
+    *("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "SliceThickness"),
+    *("SliceLocation", "AcquisitionMatrix", "EchoTime", "EchoNumbers", "AcquisitionNumber"),
+    *("ScanOptions", "TriggerTime", "TemporalPositionIdentifier", "NumberOfTemporalPositions"),
+    *("TemporalResolution", "DiffusionBValue", "DiffusionDirectionality"),
+    *("DiffusionGradientOrientation", "ComplexImageComponent"),
 )
 EMPTIED = (
     *("PatientBirthDate", "PatientSex", "StudyDate", "StudyTime", "StudyID", "AccessionNumber"),
@@ -48,6 +54,11 @@ def deidentify(shared: Dataset, images: ImageSeries, key: bytes) -> Dataset:
     )
     dataset.update(shared.group_dataset(PRIVATE_GROUP))
     return dataset
+
+
+def allowed(frame: Attributes) -> Attributes:
+    """What may stay of one image's own attributes."""
+    return {keyword: value for keyword, value in frame.items() if keyword in ALLOWED}
 
 
 def keyed(key: bytes, *parts: str | None) -> str:

@@ -14,25 +14,24 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from adapters.dicom import text
+from adapters.dicom import intensity, names
 from adapters.durable import sync, write_durably
 from adapters.scan import Protocol, RefusedError, Scan, Scanner
-from recon_core.types import AI_METHODS, Frame, ImageStack, Provenance, Result
+from recon_core.types import AI_METHODS, Frame, ImageStack, Kind, Provenance, Result
 
-FORMAT = "1"
+FORMAT, READABLE_FORMATS = "2", ("1", "2")
 FIRST_SERIES_NUMBER = 1001
-# Some viewers read every pixel as signed, so the top bit stays clear.
-_BRIGHTEST = 2**15 - 1
-_USUAL_PEAK, _DIMMEST = 12_000, 100
 
 
 class SeriesFacts(BaseModel, frozen=True, ser_json_inf_nan="constants"):
     """What is known about a series, apart from its pixels and its patient.
 
     Attributes:
-        index: The position of its raw data among the scan's series, from 0.
-        scale: Stored pixel values per unit of magnitude.
-        window: The centre and the width, in stored pixel values.
+        index: Its position among the scan's series of one method, from 0.
+        scale, offset: A stored value stands for value / scale + offset, in `unit`.
+        window: The centre and the width, in stored values.
+        kind, unit, steps, terms: As in `ImageStack`.
+        ai_doubt: Why the data cannot carry this AI series. Empty if it can.
     """
 
     index: int
@@ -48,6 +47,13 @@ class SeriesFacts(BaseModel, frozen=True, ser_json_inf_nan="constants"):
     gamma: float | None
     scale: float
     window: tuple[int, int]
+    offset: float = 0.0
+    kind: Kind = "magnitude"
+    unit: str = ""
+    steps: tuple[str, ...] = ()
+    terms: tuple[str, ...] = ()
+    ai_doubt: str = ""
+    name_template: str = names.DEFAULT_TEMPLATE
 
     @property
     def is_ai(self) -> bool:
@@ -60,14 +66,14 @@ class SeriesFacts(BaseModel, frozen=True, ser_json_inf_nan="constants"):
 
     @property
     def description(self) -> str:
-        """The label for a viewer's series list. Only the protocol's name gives way to fit."""
+        """The name in a viewer's series list."""
         method = self.provenance.method.upper().replace("BIASRECON", "BiasRecon")
-        head = f"AI {method} (research)" if self.is_ai else method
+        if self.is_ai:
+            method = f"AI {method} (research)"
         if not self.has_orientation:
-            head += " NO ORIENTATION"
-        room = max(0, text.LONG - len(f"{head}  {self.label}".encode()))
-        protocol = text.fit(self.protocol.description or self.protocol.name, room)
-        return text.fit(" ".join(filter(None, [head, protocol, self.label])), text.LONG)
+            method += " NO ORIENTATION"
+        protocol = self.protocol.description or self.protocol.name
+        return names.series_name(self.name_template, protocol, method, self.label)
 
 
 @dataclass(frozen=True)
@@ -86,22 +92,18 @@ class ImageSeries:
         is_3d: bool,
         result: Result,
         scale: float | None = None,
+        name_template: str = names.DEFAULT_TEMPLATE,
     ) -> "ImageSeries":
-        """Quantise a stack of magnitudes, which `result` gave.
+        """Quantise a finished stack, which `result` gave.
 
         Args:
-            scale: That of an earlier series of the scan. It is kept if the pixels fit it, so that
-                echoes can be compared by their values.
+            scale: That of an earlier series. A stack without a unit keeps it if its pixels fit, so
+                that the two can be compared by their values.
         """
-        magnitudes = stack.pixels
-        peak = float(magnitudes.max())
-        if not np.isfinite(peak):
+        if not np.isfinite([stack.pixels.min(), stack.pixels.max()]).all():
             raise RefusedError("the reconstruction holds NaN or infinity")
-        if not (scale and _DIMMEST <= peak * scale <= _BRIGHTEST):
-            scale = _USUAL_PEAK / peak if peak > 0 else 1.0
-        pixels = np.empty(magnitudes.shape, np.uint16)
-        for stored, frame in zip(pixels, magnitudes, strict=True):
-            stored[...] = np.rint(frame * np.float64(scale)).clip(0, _BRIGHTEST)
+        scale, offset = intensity.scale_for(stack, scale)
+        pixels = intensity.quantised(stack.pixels, scale, offset)
         facts = SeriesFacts(
             index=index,
             label=stack.label,
@@ -115,7 +117,14 @@ class ImageSeries:
             delta=result.adaptation.delta,
             gamma=result.adaptation.gamma,
             scale=scale,
-            window=_window(pixels),
+            window=intensity.window(pixels, zero=round(-offset * scale)),
+            offset=offset,
+            kind=stack.kind,
+            unit=stack.unit,
+            steps=stack.steps,
+            terms=stack.terms,
+            ai_doubt=result.doubt,
+            name_template=name_template,
         )
         return cls(pixels, facts)
 
@@ -126,7 +135,18 @@ class ImageSeries:
 
     @property
     def magnitudes(self) -> NDArray[np.float32]:
-        return (self.pixels * np.float32(1 / self.facts.scale)).astype(np.float32, copy=False)
+        """What the stored values stand for."""
+        values = self.pixels * np.float32(1 / self.facts.scale) + np.float32(self.facts.offset)
+        return values.astype(np.float32, copy=False)
+
+    def on_scale(self, scale: float | None) -> "ImageSeries":
+        """On the scale of an earlier scan, if the series has no unit and its pixels fit."""
+        gain = (scale or self.facts.scale) / self.facts.scale
+        if gain == 1 or self.facts.unit or not intensity.fits(self.pixels.max() * gain):
+            return self
+        pixels = intensity.quantised(self.pixels, gain)
+        changes = {"scale": scale, "window": intensity.window(pixels)}
+        return ImageSeries(pixels, self.facts.model_copy(update=changes))
 
     def save(self, folder: Path) -> Path:
         """Write one file that is whole and on the disk before it gets its name."""
@@ -142,7 +162,7 @@ class ImageSeries:
     def load(cls, path: Path) -> "ImageSeries":
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata()
-            if metadata["format"] != FORMAT:
+            if metadata["format"] not in READABLE_FORMATS:
                 raise RefusedError(f"{path} was written by a newer version of BiasRecon")
             facts = SeriesFacts.model_validate_json(metadata["facts"])
             return cls(file.get_tensor("pixels"), facts)
@@ -152,14 +172,3 @@ def load_all(folder: Path) -> Iterator[ImageSeries]:
     """Each series saved in `folder`, one at a time, in the scan's order."""
     paths = sorted(folder.glob("*.safetensors"))
     return map(ImageSeries.load, sorted(paths, key=lambda path: int(path.name.split("-")[0])))
-
-
-def _window(pixels: NDArray[np.uint16]) -> tuple[int, int]:
-    """From black to the 99.5th percentile of the object, however little of the view it fills."""
-    counts = np.zeros(_BRIGHTEST + 1, np.int64)
-    for frame in pixels:
-        counts += np.bincount(frame.ravel(), minlength=len(counts))
-    mean = int(np.average(np.arange(len(counts)), weights=counts))
-    brighter = np.cumsum(counts[mean:])
-    width = max(2, mean + int(np.searchsorted(brighter, 0.995 * brighter[-1])))
-    return width // 2, width

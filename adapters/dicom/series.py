@@ -8,8 +8,9 @@ from pathlib import Path
 from pydicom import Dataset, FileMetaDataset, dcmread
 from pydicom.uid import ExplicitVRLittleEndian
 
-from adapters.dicom.attributes import dataset_of, frame_attributes, series_attributes
-from adapters.dicom.deidentify import deidentify, keyed
+from adapters.dicom.attributes import dataset_of, series_attributes
+from adapters.dicom.deidentify import allowed, deidentify, keyed
+from adapters.dicom.frames import frame_attributes
 from adapters.dicom.images import ImageSeries
 from adapters.dicom.text import check_identity
 from adapters.dicom.uids import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION, derive_uid
@@ -60,12 +61,13 @@ def write_series(
     shared.StudyInstanceUID = identity.study_uid or derive_uid("study", source, identity.patient_id)
     shared.FrameOfReferenceUID = frame_uid or derive_uid("frame", source, identity.patient_id)
     shared.SeriesNumber = number or images.facts.number
+    frames = frame_attributes(images, identity.study_date)
     if pseudonym_key:
+        frames = list(map(allowed, frames))
         shared, source = deidentify(shared, images, pseudonym_key), keyed(pseudonym_key, source)
 
     # pydicom copies what it has read without encoding it again, so the shared part is encoded once.
     template = _encode(shared)
-    frames = [frame_attributes(images, frame) for frame in images.facts.frames]
     content = hashlib.sha256(images.pixels.data)
     content.update(template)
     series_uid = derive_uid("series", source, content.hexdigest(), frames)

@@ -9,7 +9,7 @@ import numpy as np
 from adapters.dicom.images import ImageSeries
 from adapters.durable import file_sha256
 from node.errors import NodeError
-from node.pipeline import reconstruct_scan
+from node.pipeline import Finishing, reconstruct_scan
 from node.records.spool import Spool
 from node.records.tables import Reconstruction, Run, Scan
 from node.settings.file import Settings
@@ -55,12 +55,14 @@ def replay(
         model or (Path(used["model"]) if used["model"] else None),
         device or ("cpu" if on_cpu else used["device"] or "cuda"),
         used["seed"],
+        used.get("denoising", "medium"),
     )
     scanners = [ScannerEntry(**used["scanner"])] if used["scanner"] else []
     settings.scratch_dir.mkdir(exist_ok=True)
     opened = open_raw(raw, settings.model_copy(update={"scanners": scanners}))
     rows = {(row.series_index, row.method): row for row in run.reconstructions}
-    for done in reconstruct_scan(opened, options, companion=used["conventional"]):
+    finishing = Finishing(**used.get("finishing", {}))
+    for done in reconstruct_scan(opened, options, used["conventional"], finishing=finishing):
         row = rows.pop((done.images.facts.index, done.provenance.method), None)
         if row is None:
             raise NodeError(f"the replay made series {done.images.name}, which the record lacks")
@@ -71,7 +73,10 @@ def replay(
         ]
         if opened.noise_source != used["noise_source"]:
             changed.append(f"noise_source was {used['noise_source']}, is {opened.noise_source}")
-        difference = _difference(_stored(settings.data_dir, row), done.images)
+        then = _stored(settings.data_dir, row)
+        if then.facts.steps != done.images.facts.steps:
+            changed.append(f"stages were {then.facts.steps}, are {done.images.facts.steps}")
+        difference = _difference(then, done.images)
         yield Comparison(done.images.name, difference, changed)
     if rows:
         raise NodeError(f"the replay made {len(rows)} series fewer than the record holds")

@@ -33,6 +33,7 @@ class Plan:
 
     Attributes:
         copies: The pseudonym key of each copy to write, by its destination. None for the clinical.
+        scales: Those of the protocol's first series in the study, by their labels.
         faults: Why destinations that were asked for are left out.
     """
 
@@ -45,6 +46,7 @@ class Plan:
     destinations: Sequence[Destination]
     copies: Mapping[str | None, bytes | None]
     reconstructions: Sequence[Reconstruction]
+    scales: Mapping[str, float | None]
     faults: Sequence[Json]
 
 
@@ -81,6 +83,7 @@ def plan(session: Session, settings: Settings, scan: Scan) -> Plan:
         destinations,
         copies,
         scan.last_run.reconstructions if scan.last_run else [],
+        _earlier_scales(session, scan, row.study_uid),
         faults,
     )
 
@@ -106,6 +109,17 @@ def _next_number(session: Session, study_uid: str) -> int:
     return max(session.scalar(query) or FIRST_SERIES_NUMBER - 1 for query in (sent, copied)) + 1
 
 
+def _earlier_scales(session: Session, scan: Scan, study_uid: str) -> dict[str, float | None]:
+    """One scale for a protocol within an exam lets the PACS subtract its scans."""
+    earlier = (
+        select(Series.label, Series.scale)
+        .join(Scan)
+        .where(Scan.study_uid == study_uid, Scan.protocol == scan.protocol)
+        .where(Series.scale.is_not(None), Series.superseded_at.is_(None))
+    )
+    return dict(session.execute(earlier.order_by(Series.id.desc())).all())
+
+
 def write_files(data_dir: Path, plan: Plan) -> list[Issued]:
     """Write the planned copies, and wait until they are on the disk. Raises DamagedError."""
     if not plan.copies:
@@ -113,6 +127,7 @@ def write_files(data_dir: Path, plan: Plan) -> list[Issued]:
     outbox, numbers, issued = outbox_folder(data_dir, plan.scan_id), count(plan.first_number), []
     for row in plan.reconstructions:
         images, number = load_images(data_dir, row), next(numbers)
+        images = images.on_scale(plan.scales.get(row.label))
         for copy, key in plan.copies.items():
             name = "-".join(filter(None, [f"{plan.run}.{plan.revision}", images.name, copy]))
             written = write_series(
@@ -164,6 +179,7 @@ def _enter_series(session: Session, scan: Scan, plan: Plan, issued: Issued) -> N
         folder=issued.folder.as_posix(),
         image_count=len(written.files),
         deidentified_for=issued.copy,
+        scale=None if issued.facts.unit else issued.facts.scale,
         may_show_face=may_show_face(issued.facts),
         deliveries=[],
     )

@@ -270,6 +270,8 @@ class Series(Table):
     image_count: Mapped[int]
     deidentified_for: Mapped[str | None]
     may_show_face: Mapped[bool] = mapped_column(default=False)
+    scale: Mapped[float | None]
+    """Stored values per unit of magnitude. None for a series with a unit of its own."""
     ai_doubt: Mapped[str | None]
     """Why the data cannot carry this AI series."""
     superseded_at: Mapped[datetime | None]

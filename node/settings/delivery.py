@@ -7,7 +7,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, HttpUrl, model_validator
 
 from node.settings.base import ConfigPath, Endpoint, Port, Seconds, Section, is_loopback
-from recon_core.types import Method
+from recon_core.types import Denoising, Method
 
 
 def _check_ae_title(title: str) -> str:
@@ -119,6 +119,8 @@ class Rule(Section):
     protocol: str = "*"
     skip: bool = False
     method: Method | None = None
+    denoising: Denoising | None = None
+    phase: bool = False
     destinations: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     urgent: bool = False
 

@@ -3,10 +3,18 @@
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    model_validator,
+)
 
+from adapters.dicom.names import DEFAULT_TEMPLATE, check_template
 from node.settings.base import ConfigPath, Endpoint, Port, Section, is_loopback
-from recon_core.types import Method, Options
+from recon_core.types import Denoising, Method, Options
 
 
 class Reconstruction(Section):
@@ -17,12 +25,15 @@ class Reconstruction(Section):
     model: ConfigPath | None = None
     device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] | None = None
     seed: NonNegativeInt = 0
+    denoising: Denoising = "medium"
+    series_name: Annotated[str, AfterValidator(check_template)] = DEFAULT_TEMPLATE
     stall_s: PositiveFloat = 600
 
-    def options(self, method: Method | None = None) -> Options:
+    def options(self, method: Method | None = None, denoising: Denoising | None = None) -> Options:
         """`model` belongs to the configured method. Any other takes its packaged weights."""
         model = self.model if method in (None, self.method) else None
-        return Options(method or self.method, self.fpc, self.rpa, model, self.device, self.seed)
+        method, denoising = method or self.method, denoising or self.denoising
+        return Options(method, self.fpc, self.rpa, model, self.device, self.seed, denoising)
 
 
 class Cluster(Section):

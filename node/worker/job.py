@@ -12,7 +12,14 @@ from adapters.durable import file_sha256
 from adapters.mrd.header import parse_header
 from adapters.mrd.io.files import read_file_header
 from adapters.scan import Protocol, RefusedError, Scan, Scanner
-from node.pipeline import Reconstructed, describe_file, open_scan, reconstruct_scan
+from node.pipeline import (
+    Finishing,
+    Reconstructed,
+    describe_file,
+    open_scan,
+    reconstruct_scan,
+    warnings_of,
+)
 from node.records.masks import pack_mask
 from node.records.states import State
 from node.settings.delivery import Rule, rule_for
@@ -99,14 +106,20 @@ def _rule(settings: Settings, scanner: Scanner, protocol: Protocol) -> Rule:
 
 
 def _reconstruct(job: Job, scan: Scan, settings: Settings, tell: Tell) -> Done:
-    method = job.method or _rule(settings, scan.scanner, scan.protocol).method
-    options = settings.reconstruction.options(method)
+    rule = _rule(settings, scan.scanner, scan.protocol)
+    options = settings.reconstruction.options(job.method or rule.method, rule.denoising)
+    finishing = Finishing(
+        phase=rule.phase, companion_in_doubt=True, series_name=settings.reconstruction.series_name
+    )
+    notes, steps = list(scan.notes), {}
     conventional = settings.reconstruction.conventional
     content = hashlib.sha256(repr((scan.identity, scan.scanner, scan.protocol)).encode())
 
     def save(done: Reconstructed) -> SeriesRecord:
         record = _save(done, job.folder)
         content.update(repr((done.images.facts.frames, record.pixels_sha256)).encode())
+        notes.extend(warnings_of(done.images))
+        steps[done.images.name] = list(done.images.facts.steps)
         return record
 
     with executor_for(settings.cluster, options) as executor, ThreadPoolExecutor(1) as saver:
@@ -116,6 +129,7 @@ def _reconstruct(job: Job, scan: Scan, settings: Settings, tell: Tell) -> Done:
             companion=conventional,
             executor=executor,
             progress=lambda _: tell(Progress()),
+            finishing=finishing,
         )
         saving = [saver.submit(save, done) for done in series]
     records = tuple(future.result() for future in saving)
@@ -123,12 +137,16 @@ def _reconstruct(job: Job, scan: Scan, settings: Settings, tell: Tell) -> Done:
     used = asdict(options) | {
         "model": options.model and str(options.model),
         "conventional": conventional,
+        "finishing": asdict(finishing),
+        "stages": steps,
         "scanner": entry and entry.model_dump(mode="json"),
         "fft_sign": scan.fft_sign,
         "noise_source": scan.noise_source,
         "cluster": settings.cluster and settings.cluster.address,
     }
-    return Done(records, used, scan.notes, scan.has_orientation, scan.fft_sign, content.hexdigest())
+    return Done(
+        records, used, tuple(notes), scan.has_orientation, scan.fft_sign, content.hexdigest()
+    )
 
 
 def _save(done: Reconstructed, folder: Path) -> SeriesRecord:

@@ -1,10 +1,18 @@
 """The stages that make a reconstruction fit to read. They use NumPy, and never load torch."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from recon_core.types import ImageStack, Measurements, Result
+from recon_core.types import ImageStack, Measurements, Result, Stage
+
+
+def finish(measurements: Measurements, result: Result, stages: Sequence[Stage]) -> list[ImageStack]:
+    stacks = stacks_of(measurements, result)
+    for stage in stages:
+        stacks = stage(stacks)
+    return stacks
 
 
 def stacks_of(measurements: Measurements, result: Result) -> list[ImageStack]:

@@ -1,9 +1,10 @@
 """The reconstruction methods by name. Each is imported only when it is asked for."""
 
 from pkgutil import resolve_name
+from typing import get_args
 
 from recon_core.methods.base import Reconstructor
-from recon_core.types import AI_METHODS, InputError, Method, Options
+from recon_core.types import AI_METHODS, Denoising, InputError, Method, Options
 
 RECONSTRUCTORS = {
     "biasrecon": "recon_core.methods.biasrecon.method:BiasRecon",
@@ -22,6 +23,8 @@ def load_method(options: Options) -> Reconstructor:
     if options.method not in RECONSTRUCTORS:
         known = ", ".join(RECONSTRUCTORS)
         raise InputError(f"there is no method '{options.method}'; choose from {known}")
+    if options.denoising not in (levels := get_args(Denoising)):
+        raise InputError(f"denoising is {', '.join(levels)}, and not '{options.denoising}'")
     return resolve_name(RECONSTRUCTORS[options.method])(options)
 
 

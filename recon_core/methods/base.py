@@ -11,7 +11,10 @@ from recon_core.physics.problem import Problem
 from recon_core.prior import winograd
 from recon_core.prior.files import PACKAGED, Model, load_model
 from recon_core.runtime.device import choose_device, network_dtype
-from recon_core.types import Adaptation, Options, Provenance, SetupError
+from recon_core.types import AI_METHODS, Adaptation, Options, Provenance, SetupError
+
+# The noise level × √acceleration up to which a prior keeps lesions and draws no false ones.
+MAX_NOISE_WITH_ACCELERATION = 0.16
 
 
 class Reconstructor(ABC):
@@ -56,6 +59,16 @@ class Reconstructor(ABC):
     def adapt(self, probe: Batch, images: int) -> Adaptation:
         """Learn about a scan of so many images from a few: slices, or one window of frames."""
         return Adaptation(noise_level(probe, self.device))
+
+    def doubt(self, adaptation: Adaptation, acceleration: float) -> str:
+        """Why its images of such a scan cannot be trusted, if they cannot."""
+        is_beyond = adaptation.noise_level * acceleration**0.5 > MAX_NOISE_WITH_ACCELERATION
+        if not (is_beyond and self.options.method in AI_METHODS):
+            return ""
+        return (
+            f"noise of {adaptation.noise_level:.0%} at {acceleration:.1f}-fold acceleration is too "
+            "much for the prior, which may draw or hide structure"
+        )
 
     @abstractmethod
     def solve(self, problem: Problem, adaptation: Adaptation) -> CoilImages:

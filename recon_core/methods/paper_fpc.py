@@ -22,8 +22,7 @@ def split(problem: Problem, rng: Rng) -> tuple[Problem, Problem]:
     """Λ and Γ. Γ is a 2D Gaussian draw from the sampled points, and Λ is the rest."""
     shape = problem.data.shape[-2:]
     encoding = problem.cartesian
-    if problem.has_lines:
-        problem = replace(problem, data=torch.fft.fft(problem.data, dim=-2, norm="ortho"))
+    problem = replace(problem, data=encoding.in_kspace(problem.data))
     sampled = encoding.mask.expand(-1, -1, *shape)
     anywhere = sampled[:, 0].any(0).numpy(force=True)
     rows, columns = np.meshgrid(*(np.fft.fftfreq(n, 1 / n) for n in shape), indexing="ij")

@@ -1,18 +1,25 @@
 """From a method's solution to pixels: put the samples back in each coil, interpolate, combine."""
 
+import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from recon_core.physics.fourier import power, resampled, root_sum_of_squares
+from recon_core.physics.espirit import signal_spread
+from recon_core.physics.fourier import centre, power, resampled, root_sum_of_squares
 from recon_core.physics.problem import Problem
+from recon_core.physics.solvers import fit_data
 from recon_core.types import Denoising, OutputGrid
 
-# Up to this noise level every measured sample is kept as it is, with its natural texture.
-NATURAL_NOISE = 0.012
+# The noise level up to which every measured sample is kept as it is, with its natural texture.
+KEPT_NOISE = {"low": math.inf, "medium": 0.012, "high": 0.0}
+# Low denoising also lets the coils fill the lines between, with their noise, where they can.
+LOW_GAMMA, LOW_CG_STEPS = 30.0, 6
 # The share of the signal that estimated maps leave unexplained in a good scan.
 MODEL_ERROR = 0.03
+MIN_SAMPLE_POWER = 10  # times that of the noise
+NEUTRAL_SAMPLES = 50  # They count as 1, so that a slice with next to no signal is normal.
 
 
 class CoilImages(NamedTuple):
@@ -32,24 +39,19 @@ class CoilImages(NamedTuple):
 def coil_images(problem: Problem, x: Tensor, denoising: Denoising | None = None) -> CoilImages:
     """Each coil's image of x, with what x leaves unexplained of the measured samples.
 
-    With `denoising`, noise beyond that of a good scan is left out.
+    `denoising` says how much of the noise in those is left out. None is ever added.
     """
     encoding = problem.encoding
+    if denoising == "low":
+        gamma, spread = problem.noise.new_full((), LOW_GAMMA), signal_spread(problem.eigenvalues)
+        x = fit_data(problem, x, gamma, LOW_CG_STEPS, spread)
     coils = encoding.expand(x)
     residual = problem.data - encoding.sample(coils)
-    unexplained = power(residual).sum(2, keepdim=True)  # of each line of each coil
-    counts = encoding.measured(torch.ones_like(residual[:, :1])).real.sum(2, keepdim=True)
-    variance = problem.noise.reshape(-1, 1, 1, 1) ** 2
+    chi_square = _chi_square(problem, x, residual)
     if denoising:
-        # Wiener's gain, with noise up to the natural level as signal.
-        excess = (variance - NATURAL_NOISE**2).clamp(min=0)
-        residual = residual * (1 - 2 * excess * counts / (unexplained + 1e-30)).clamp(min=0)
-    expected = 2 * variance * counts + MODEL_ERROR**2 * power(problem.data).sum(2, keepdim=True)
-    return CoilImages(
-        coils + encoding.zero_fill(residual),
-        encoding.maps[:, 0, 0] * x[:, 0],
-        unexplained.sum((1, 2, 3)) / expected.sum((1, 2, 3)),
-    )
+        residual = residual * _kept_share(problem, residual, KEPT_NOISE[denoising])
+    phase = encoding.maps[:, 0, 0] * x[:, 0]
+    return CoilImages(coils + encoding.zero_fill(residual), phase, chi_square)
 
 
 def combine(images: CoilImages, scale: Tensor, grid: OutputGrid) -> Tensor:
@@ -64,3 +66,28 @@ def combine(images: CoilImages, scale: Tensor, grid: OutputGrid) -> Tensor:
 
     magnitude = root_sum_of_squares(on_grid(images.coils)) * scale[:, None, None]
     return torch.polar(magnitude, on_grid(images.phase).angle()).mT
+
+
+def _kept_share(problem: Problem, residual: Tensor, kept_noise: float) -> Tensor:
+    """Wiener's gain for each line of each coil, with noise up to `kept_noise` as signal."""
+    squared_norm = power(residual).sum(2, keepdim=True)
+    count = problem.encoding.measured(torch.ones_like(residual[:, :1])).real.sum(2, keepdim=True)
+    excess = (problem.noise.reshape(-1, 1, 1, 1) ** 2 - kept_noise**2).clamp(min=0)
+    return (1 - 2 * excess * count / (squared_norm + 1e-30)).clamp(min=0)
+
+
+def _chi_square(problem: Problem, x: Tensor, residual: Tensor) -> Tensor:
+    """Over the samples that stand out of the noise, since motion shows in those alone.
+
+    The second map set would explain motion's ghosts away. So it counts only near the two edges
+    where tissue wraps around.
+    """
+    encoding, size = problem.encoding, x.shape[-1]
+    ghosts = torch.zeros_like(x[:, 1, None])
+    ghosts[..., centre(size, size // 2)] = x[:, 1, None, :, centre(size, size // 2)]
+    unexplained = residual + encoding.sample(encoding.maps[:, 1] * ghosts)
+    signal, variance = problem.sample_power, 2 * problem.noise[:, None, None] ** 2
+    ratios = power(encoding.in_kspace(unexplained)).mean(1) / (variance + MODEL_ERROR**2 * signal)
+    is_strong = signal > MIN_SAMPLE_POWER * variance
+    total, count = (ratios * is_strong).sum((1, 2)), is_strong.sum((1, 2))
+    return (total + NEUTRAL_SAMPLES) / (count + NEUTRAL_SAMPLES)

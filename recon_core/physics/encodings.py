@@ -83,6 +83,10 @@ class Encoding(ABC):
     def split(self, rng: np.random.Generator, share: float) -> tuple[Self, Self]:
         """What is given, and a share of the outer lines or spokes that is held out."""
 
+    def in_kspace(self, data: Tensor) -> Tensor:
+        """The data as the samples were measured, if it is kept in another form."""
+        return data
+
     def expand(self, image: Tensor) -> Tensor:
         """S: the coil images."""
         coils = self.maps[:, 0] * image[:, 0, None]
@@ -161,6 +165,9 @@ class CartesianEncoding(Encoding):
 
     def measured(self, data: Tensor) -> Tensor:
         return data * self._complex_mask
+
+    def in_kspace(self, data: Tensor) -> Tensor:
+        return torch.fft.fft(data, dim=-2, norm="ortho") if self.has_lines else data
 
     def split(self, rng: np.random.Generator, share: float) -> tuple[Self, Self]:
         """Where the sampling is by points, a point is one readout, or stands in for one."""

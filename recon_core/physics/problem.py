@@ -74,6 +74,11 @@ class Problem:
         return self.encoding.adjoint(self.data)
 
     @cached
+    def sample_power(self) -> Tensor:
+        """|y|² of each sample of k-space, as the mean over the coils."""
+        return power(self.encoding.in_kspace(self.data)).mean(1)
+
+    @cached
     def compressed(self) -> "Problem":
         """With fewer virtual coils, where columns stand alone: few coils see any one of them."""
         keep = column_coils(self.pixels)

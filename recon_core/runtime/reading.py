@@ -51,6 +51,14 @@ class Reader:
         self.is_measured = np.asarray(self._lines.any(-1))
         self._shared: dict[int, tuple[Calibration, Packed]] = {}  # of the latest slice
 
+    @property
+    def acceleration(self) -> float:
+        """That of the typical image, by its lines or, in a plane of partitions, by its points."""
+        measured = np.argwhere(self.is_measured)
+        masks = [self.mask(*place) for place in measured[:: 1 + len(measured) // 16]]
+        # Columns without any sample, as of an asymmetric echo, cost sharpness and fold nothing.
+        return float(np.median([1 / mask[:, mask.any(0)].mean() for mask in masks] or 1))
+
     def mask(self, frame: int, index: int) -> Mask:
         return self._lines[frame, index, :, None] & self._points[frame, index]
 

@@ -12,7 +12,7 @@ from recon_core import InputError, Measurements, Options, adapt, reconstruct, so
 from recon_core.physics.fourier import crop, to_kspace
 from recon_core.simulation import head_kspace
 from recon_core.simulation.masks import gaussian_points
-from recon_core.types import Cartesian, Extent, OutputGrid
+from recon_core.types import MAX_CHI_SQUARE, Cartesian, Extent, OutputGrid
 from tests.recon_core.scans import psnr, rss, scan
 
 CORE_METHODS = ["biasrecon", "sense", "zero-filled"]
@@ -151,6 +151,7 @@ def test_values_that_are_not_finite_are_refused(value):
         (lambda k: reconstruct(k[:0]), "slices, coils"),
         (lambda k: reconstruct(k.real), "must be complex"),
         (lambda k: reconstruct(k, "grappa"), "no method 'grappa'"),
+        (lambda k: reconstruct(k, denoising="strong"), "low, medium, high"),
         (lambda k: reconstruct(k, device="cuda:99"), "no device 'cuda:99'"),
         (lambda k: reconstruct(Measurements(k, k[:, :2])), "calibration data must be"),
         (lambda k: reconstruct(Measurements(k, noise=np.eye(2))), "covariance must be"),
@@ -185,6 +186,39 @@ def test_interpolation_draws_no_dark_line_where_one_coils_phase_jumps(method):
     image = np.abs(reconstruct(Measurements(kspace, grid=grid), method).image[0])
     assert image.shape == (64, 60)
     np.testing.assert_allclose(image[12:53, 30], 1, atol=0.1)
+
+
+@pytest.mark.parametrize("noise", [0.01, 0.04])
+def test_denoising_keeps_less_and_less_of_the_scans_own_noise(noise):
+    kspace, truth = scan(coils=8, noise=noise)
+    levels = [reconstruct(kspace, denoising=level).image for level in ("low", "medium", "high")]
+    low, medium, high = (np.abs(image)[truth < 0.02].mean() for image in levels)
+    assert low > 1.1 * medium > 1.2 * high
+    np.testing.assert_array_equal(levels[1], reconstruct(kspace).image)
+    conventional = (reconstruct(kspace, "sense", denoising=d).image for d in ("low", "high"))
+    np.testing.assert_array_equal(*conventional)
+
+
+@pytest.mark.parametrize("method", ["biasrecon", "sense"])
+def test_chi_square_is_about_one_unless_the_slice_moved(method):
+    kspace, _ = scan((96, 80), coils=8, slices=3, acceleration=2, calibration=24)
+    shifts = np.random.default_rng(0).normal(0, 3, 96)
+    kspace[1] *= np.exp(2j * np.pi * np.outer(shifts, np.arange(-40, 40) / 80))
+    kspace[2] -= scan((96, 80), 8, 3, noise=0.0, acceleration=2, calibration=24)[0][2]
+    still, moved, empty = reconstruct(kspace, method).chi_square
+    assert 0.3 < still < 1.5 and 0.3 < empty < 1.5
+    assert moved > MAX_CHI_SQUARE
+
+
+@pytest.mark.filterwarnings("error")
+def test_only_a_prior_on_a_noisy_accelerated_scan_is_in_doubt():
+    noisy = scan(coils=8, noise=0.15, acceleration=4, calibration=8)[0]
+    with pytest.warns(UserWarning, match="too much for the prior"):
+        result = reconstruct(noisy)
+    assert result.doubt and result.image.any()
+    assert not reconstruct(noisy, "sense").doubt
+    assert not reconstruct(scan(coils=1, noise=0.15, acceleration=1)[0]).doubt
+    assert not reconstruct(scan(coils=8, noise=0.02, acceleration=4, calibration=8)[0]).doubt
 
 
 def test_the_adaptation_is_plain_json():

@@ -1,4 +1,4 @@
-"""Images as MRD messages, for the scanner's console."""
+"""Images as MRD messages, for the scanner's console, which hangs them itself."""
 
 from collections.abc import Iterator
 
@@ -7,6 +7,8 @@ import numpy as np
 
 from adapters.dicom.images import ImageSeries
 from adapters.mrd.io.wire import Kind
+from recon_core.finishing.orientation import turned
+from recon_core.types import Turn
 
 # What a console takes unless it is told otherwise.
 _BRIGHTEST = 4095
@@ -17,10 +19,12 @@ def image_messages(images: ImageSeries, number: int) -> Iterator[bytes]:
     facts = images.facts
     gain = _BRIGHTEST / max(1, int(images.pixels.max()))
     slices: dict[object, int] = {}
-    for index, (frame, pixels) in enumerate(zip(facts.frames, images.pixels, strict=True)):
-        where = frame.geometry
-        image = ismrmrd.Image.from_array(np.rint(pixels * gain).astype(np.int16))
-        image.image_type = ismrmrd.IMTYPE_MAGNITUDE
+    for index, (frame, hung) in enumerate(zip(facts.frames, images.pixels, strict=True)):
+        pixels, where = turned(hung, frame.geometry, Turn())
+        image = ismrmrd.Image.from_array(np.rint(pixels * gain).astype(np.int16, order="C"))
+        image.image_type = (
+            ismrmrd.IMTYPE_PHASE if facts.kind == "phase" else ismrmrd.IMTYPE_MAGNITUDE
+        )
         image.image_series_index, image.image_index = number, index + 1
         image.slice = slices.setdefault(where, len(slices))
         image.contrast, image.repetition = frame.echo, frame.repetition

@@ -2,9 +2,10 @@
 
 import shutil
 import tempfile
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Annotated
 
@@ -18,23 +19,26 @@ from node.cli.raw import (
     Group,
     NoiseFile,
     OptionalConfig,
-    RawFile,
     opened_scan,
     progress_bar,
     settings_of,
 )
-from node.pipeline import reconstruct_scan
+from node.pipeline import Finishing, Reconstructed, reconstruct_scan, warnings_of
 from node.settings.scanners import is_verified
-from node.text import printable
-from recon_core.types import Method, Options
+from node.text import plural, printable
+from recon_core.types import Denoising, Method
 
 
 def recon(
-    file: RawFile,
+    files: Annotated[list[Path], typer.Argument(help="MRD HDF5, MRD stream or fastMRI files.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="Gets one folder a series.")],
     method: Annotated[
         Method | None, typer.Option(help="Only this method, in place of BiasRecon and SENSE.")
     ] = None,
+    denoising: Annotated[
+        Denoising | None, typer.Option(help="Of the AI series. By default medium.")
+    ] = None,
+    phase: Annotated[bool, typer.Option("--phase", help="Add a phase series to each.")] = False,
     fpc: Annotated[bool, typer.Option(help="Calibrate the prior's δ to the scan.")] = True,
     rpa: Annotated[bool, typer.Option(help="Adapt γ to the scan.")] = True,
     model: Annotated[Path | None, typer.Option(help="Weights in place of the packaged.")] = None,
@@ -44,9 +48,9 @@ def recon(
     group: Group = None,
     config: OptionalConfig = None,
 ) -> None:
-    """Reconstruct a raw file into DICOM files. Nothing is sent, and nothing is overwritten."""
+    """Reconstruct raw files into DICOM files. Nothing is sent, and nothing is overwritten."""
     settings = settings_of(config)
-    options = settings.reconstruction.options(method)
+    options = settings.reconstruction.options(method, denoising)
     options = replace(
         options,
         fpc=fpc and options.fpc,
@@ -55,38 +59,61 @@ def recon(
         device=device or options.device,
         seed=options.seed if seed is None else seed,
     )
-    with opened_scan(file, settings, group, noise, output) as scan:
-        check_identity(scan.identity)
-        for note in scan.notes:
-            print(f"note: {printable(note)}")
-        if not scan.slice_count:
-            print("a noise measurement, with no image; give it to its scan with --noise")
-            return
-        companion = method is None and settings.reconstruction.conventional
-        _write(scan, options, companion, output, file_sha256(file) + (group or ""))
-    if scan.has_orientation and not is_verified(settings.scanners, scan.scanner):
-        print("note: this scanner's orientation is unverified; see docs/scanner-setup.md")
+    reconstruct = partial(
+        reconstruct_scan,
+        options=options,
+        companion=method is None and settings.reconstruction.conventional,
+        finishing=Finishing(phase=phase, series_name=settings.reconstruction.series_name),
+    )
+    scales: dict[tuple[str, str], dict[str, float]] = {}
+    for file in files:
+        if len(files) > 1:
+            print(printable(str(file)))
+        with opened_scan(file, settings, group, noise, output) as scan:
+            check_identity(scan.identity)
+            for note in scan.notes:
+                print(f"note: {printable(note)}")
+            if not scan.slice_count:
+                print("a noise measurement, with no image; give it to its scan with --noise")
+                continue
+            earlier = scales.setdefault((scan.identity.patient_id, scan.protocol.name), {})
+            _write(scan, reconstruct, earlier, output, file_sha256(file) + (group or ""))
+        if scan.has_orientation and not is_verified(settings.scanners, scan.scanner):
+            print("note: this scanner's orientation is unverified; see docs/scanner-setup.md")
 
 
-def _write(scan: Scan, options: Options, companion: bool, output: Path, source: str) -> None:
-    """The series appear together at the end, so a refusal half way leaves none."""
+def _write(
+    scan: Scan,
+    reconstruct: Callable[..., Iterator[Reconstructed]],
+    scales: dict[str, float],
+    output: Path,
+    source: str,
+) -> None:
+    """The series appear together at the end, so a refusal half way leaves none.
+
+    `scales` keeps, by label, those of the protocol's first scan.
+    """
     output.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=output) as unfinished:
-        written = {}
+        written, warnings = {}, []
         with progress_bar() as bar:
             advance = partial(bar.advance, bar.add_task("Reconstructing", total=scan.slice_count))
-            for done in reconstruct_scan(scan, options, companion, progress=advance):
-                folder = Path(unfinished) / done.images.name
-                written[folder] = write_series(done.images, scan.identity, folder, source=source)
+            for done in reconstruct(scan, progress=advance):
+                facts = done.images.facts
+                images = done.images.on_scale(scales.setdefault(facts.label, facts.scale))
+                folder = Path(unfinished) / images.name
+                written[folder] = write_series(images, scan.identity, folder, source=source)
+                warnings += warnings_of(images)
         for folder, series in written.items():
-            target = _publish(folder, output)
-            images = f"{len(series.files)} image{'s' * (len(series.files) > 1)}"
-            print(f"{target}: {images}, {printable(series.description)}")
+            total = plural(len(series.files), "image")
+            print(f"{_publish(folder, output)}: {total}, {printable(series.description)}")
+        for warning in warnings:
+            print(f"warning: {warning}")
 
 
 def _publish(folder: Path, output: Path) -> Path:
     """Takes the next free name, unless these very files are there already."""
-    names = (folder.name + f"-{number}" * (number > 1) for number in count(1))
+    names = chain([folder.name], (f"{folder.name}-{number}" for number in count(2)))
     target = next(
         path for name in names if not (path := output / name).exists() or _same(folder, path)
     )

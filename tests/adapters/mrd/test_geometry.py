@@ -73,7 +73,13 @@ def test_a_dot_lands_within_half_a_pixel_of_its_true_place(seed, tmp_path):
     files = [pydicom.dcmread(path) for path in sorted(tmp_path.glob("*.dcm"))]
     miss = axes @ (brightest_point(files) - poses[lit][0] - offsets @ axes)
     assert (np.abs(miss) <= spacing * [0.5, 0.5, 0.5 * is_3d] + 0.01).all()
-    normal = np.cross(axes[0], axes[1])
+    along_row, down_column = np.reshape(files[0].ImageOrientationPatient, (2, 3))
+    normal = np.cross(along_row, down_column)
+    left, back, feet = np.diag([1, 1, -1])
+    across, down = [(back, feet), (left, feet), (left, back)][np.abs(normal).argmax()]
+    assert along_row @ across > 0 and down_column @ down > 0
+    phase = {"ROW": along_row, "COL": down_column}[files[0].InPlanePhaseEncodingDirection]
+    assert abs(phase @ axes[1]) == pytest.approx(1, abs=1e-4)
     assert (np.diff([normal @ file.ImagePositionPatient for file in files]) > 0).all()
     assert len(files) == count * pixels[2]
 

@@ -101,7 +101,7 @@ def test_replay_notices_other_pixels(clinic, monkeypatch):
 def test_replay_asks_for_a_gpu_by_its_kind_and_not_by_its_name(clinic, monkeypatch):
     asked = []
 
-    def noting(scan, options, companion):
+    def noting(scan, options, companion, finishing):
         asked.append(options.device)
         return []
 

@@ -56,3 +56,17 @@ def test_inspect_follows_the_configuration_and_prints_no_control_codes(tmp_path)
 def test_inspect_names_the_patient_of_a_refused_scan(tmp_path):
     status, out, err = biasrecon("inspect", small_scan().take(range(30)).save(tmp_path / "a"))
     assert (status, '"P1"' in out, "stopped early" in err) == (1, True, True)
+
+
+def test_the_files_of_one_call_share_a_protocols_scale(tmp_path):
+    paths = []
+    for gain in (1, 3):
+        raw = small_scan()
+        for readout in raw.data:
+            readout *= gain
+        paths.append(raw.save(tmp_path / f"{gain}.h5"))
+    biasrecon("recon", *paths, "-o", tmp_path / "out", "--method", "sense", "--phase")
+    found = {p.parent.name: pydicom.dcmread(p) for p in tmp_path.glob("out/*/0001.dcm")}
+    first, second = (found[name].pixel_array for name in ("01-sense", "01-sense-2"))
+    np.testing.assert_allclose(second, 3 * first, atol=4)
+    assert found["02-sense"].RescaleType == "rad"

@@ -8,7 +8,8 @@ from scipy import ndimage
 
 from adapters.scan import RefusedError
 from node.pipeline import open_scan, reconstruct_scan
-from recon_core.types import Options
+from recon_core.finishing.orientation import turned
+from recon_core.types import Options, Turn
 from tests.node.commands import biasrecon
 from tests.node.intake.ports import ended, listening
 from tests.peers import dciodvfy_errors
@@ -43,8 +44,10 @@ def streamed(path, spool):
 
 
 def magnitudes(path):
+    """As the scanner lays them out."""
     (done,) = reconstruct_scan(open_scan(path), Options("sense"))
-    return done.images.magnitudes
+    hung = zip(done.images.magnitudes, done.images.facts.frames, strict=True)
+    return np.array([turned(image, frame.geometry, Turn())[0] for image, frame in hung])
 
 
 @pytest.mark.parametrize("name", SHAPES)

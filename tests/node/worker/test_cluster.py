@@ -42,10 +42,7 @@ class Cluster:
             self.processes.pop(name).kill()
 
     def _start(self, name, *arguments):
-        with pytest.MonkeyPatch.context() as patch:
-            for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):  # as Dask's nanny sets them
-                patch.setenv(variable, "1")
-            self.processes[name] = Process(self.folder / name, *arguments, *self.keys)
+        self.processes[name] = Process(self.folder / name, *arguments, *self.keys)
 
 
 @pytest.fixture(scope="module")
