@@ -29,15 +29,16 @@ class Trend:
 
     @property
     def outliers(self) -> list[Row[Any]]:
-        return [point for point in self.points if point.outliers]
+        return [point for point in self.points if point.outliers or point.dead_channels]
 
 
 def trends(session: Session, chosen: Filter) -> list[Trend]:
     """From each scan's last run. Those with outliers come first, then the longest."""
     scan = Scan.id, Scan.received_at, Scan.scanner, Scan.protocol
     names = "method", "series_index", "outliers", *MEASURES
+    dead_channels = Run.settings["dead_channels"].label("dead_channels")
     points = (
-        select(*scan, *(getattr(Reconstruction, name) for name in names))
+        select(*scan, dead_channels, *(getattr(Reconstruction, name) for name in names))
         .join(Run, (Run.scan_id == Scan.id) & (Run.number == Scan.run))
         .join(Reconstruction)
         .where(*chosen.conditions(), Reconstruction.method == Run.settings["method"].as_string())
@@ -71,4 +72,5 @@ def drift_page(found: list[Trend]) -> str:
 
 
 def _what_stands_out(point: Row[Any]) -> str:
-    return ", ".join(f"{MEASURES[n].title} {getattr(point, n):.3g}" for n in point.outliers)
+    found = [f"{MEASURES[name].title} {getattr(point, name):.3g}" for name in point.outliers]
+    return ", ".join(found + [f"no signal from {name}" for name in point.dead_channels or ()])

@@ -127,7 +127,9 @@ def whole_scans(session: Session, scans: Select[Scan]) -> Iterator[Scan]:
 
 
 def summary(scan: Scan) -> Json:
-    return _columns(scan, "worker_deaths", "is_reprocessed", "requested_method")
+    return _columns(
+        scan, "worker_deaths", "is_reprocessed", "requested_method", "is_verified", "to_issue"
+    )
 
 
 def full_record(scan: Scan) -> Json:

@@ -180,6 +180,7 @@ def _enter_series(session: Session, scan: Scan, plan: Plan, issued: Issued) -> N
         image_count=len(written.files),
         deidentified_for=issued.copy,
         scale=None if issued.facts.unit else issued.facts.scale,
+        ai_doubt=issued.facts.ai_doubt or None,
         may_show_face=may_show_face(issued.facts),
         deliveries=[],
     )

@@ -165,7 +165,9 @@ class Connection:
         if isinstance(outcome, str):
             self._client.sendall(error_message(f"the scan is kept but gave no images: {outcome}"))
             return
-        for number, images in enumerate(load_all(outcome), 1):
+        # The scanner would pass a doubtful AI series on to the PACS.
+        sound = (images for images in load_all(outcome) if not images.facts.ai_doubt)
+        for number, images in enumerate(sound, 1):
             for message in image_messages(images, number):
                 self._client.sendall(message)
 

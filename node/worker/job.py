@@ -137,6 +137,7 @@ def _reconstruct(job: Job, scan: Scan, settings: Settings, tell: Tell) -> Done:
     used = asdict(options) | {
         "model": options.model and str(options.model),
         "conventional": conventional,
+        "dead_channels": list(scan.dead_channels),
         "finishing": asdict(finishing),
         "stages": steps,
         "scanner": entry and entry.model_dump(mode="json"),

@@ -95,7 +95,7 @@ def finish(
         software=SOFTWARE,
         settings=done.settings,
         notes=list(done.notes),
-        has_outlier=any(row.outliers for row in rows),
+        has_outlier=any(row.outliers for row in rows) or bool(done.settings.get("dead_channels")),
         reconstructions=rows,
     )
     session.add(run)

@@ -34,3 +34,17 @@ def test_ordinary_spread_is_rarely_flagged_and_a_doubled_error_always_is():
     assert all(measure.stands_out(0.2, history) for _, history in windows)
     assert not measure.stands_out(0.2, errors[: MIN_HISTORY - 1])
     assert not measure.stands_out(None, errors) and not measure.stands_out(0.11, [0.1] * HISTORY)
+
+
+def test_a_dead_channel_is_named_in_a_protocols_first_scan(site, tmp_path):
+    raw = tiny_scan(size=64)
+    for readout in raw.data:
+        readout.reshape(4, -1)[2] = 0
+    with site.inline():
+        faulty = site.deliver(raw)["id"]
+        site.deliver(tiny_scan(1, size=64))
+    drift = site.run("audit", "drift", "-o", tmp_path / "drift.html").out
+    assert faulty in drift and drift.count("no signal from") == 1 and "from channel 3" in drift
+    assert faulty in site.run("status").out
+    assert site.run("scan", "acknowledge", faulty).out.endswith("is delivered\n")
+    assert faulty not in site.run("status").out

@@ -9,6 +9,7 @@ from dataclasses import replace
 import pydicom
 import pytest
 
+from adapters.dicom.images import ImageSeries
 from adapters.mrd.io.client import send
 from adapters.scan import Identity, Protocol, Scanner
 from node.delivery import outbox
@@ -230,3 +231,33 @@ def test_damaged_images_do_not_go_back_to_the_scanner(tmp_path):
         zero_a_block(next(site.data.glob("images/*/1/*")))
         again = send(tiny_scan(), running.HOST, site.port)
     assert not again.images and "damaged" in again.errors[0]
+
+
+@pytest.mark.parametrize("decision", ["release", "acknowledge"])
+def test_a_doubtful_ai_series_stays_until_a_person_decides(
+    tmp_path, embedded_pacs, monkeypatch, decision
+):
+    save = ImageSeries.save
+
+    def save_in_doubt(images, folder):
+        doubt = "" if images.facts.provenance.method == "sense" else "too noisy"
+        facts = images.facts.model_copy(update={"ai_doubt": doubt})
+        return save(replace(images, facts=facts), folder)
+
+    monkeypatch.setattr(ImageSeries, "save", save_in_doubt)
+    site = running.Site(tmp_path / "site", embedded_pacs, reconstruction={"method": "zero-filled"})
+    site.configure(listener={"port": site.port, "return_images": True})
+    with site.inline():
+        assert len(send(tiny_scan(), running.HOST, site.port).images) == 2
+        [scan_id] = site.states()
+        eventually(lambda: running.events_of(site.record(scan_id), "delivered"))
+        [waiting] = json.loads(site.run("status", "--json").out)["need_a_person"]
+        assert [hold["code"] for hold in waiting["holds"]] == ["ai_doubt"]
+        for action in ("retry", "resend"):
+            site.run("scan", action, scan_id)
+            assert "too noisy" in site.wait(scan_id, "held")["error"]
+        assert site.run("scan", decision, scan_id).status == 0
+        doubtful, conventional = site.wait(scan_id, "delivered")["series"]
+    sent = [conventional, doubtful] if decision == "release" else [conventional]
+    assert conventional["method"] == "sense"
+    assert uids_in(embedded_pacs) == running.uids_of({"series": sent})

@@ -1,5 +1,6 @@
 import itertools
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -11,8 +12,8 @@ from node.errors import NodeError
 from node.records.columns import Table
 from node.records.database import REVISION, Database
 from node.records.events import move, record
-from node.records.states import MOVES, State
-from node.records.tables import Event, Scan
+from node.records.states import DELIVERY_MOVES, IDENTITY_MOVES, MOVES, State
+from node.records.tables import Delivery, Event, Scan, ScanIdentity
 from node.settings.file import Settings
 
 
@@ -100,3 +101,14 @@ def test_any_text_can_be_stored(database):
     with database.read() as session:
         assert session.get(Scan, "s").source == "caf\\udce9\\x00.h5"
         assert list(chain_faults(session, [])) == []
+
+
+def test_a_delivery_and_an_identity_make_only_the_moves_of_their_tables():
+    for table, column, moves in (
+        (Delivery, "state", DELIVERY_MOVES),
+        (ScanIdentity, "status", IDENTITY_MOVES),
+    ):
+        for old, new in itertools.permutations(moves, 2):
+            with nullcontext() if new in moves[old] else pytest.raises(ValueError, match="no move"):
+                setattr(table(**{column: old}), column, new)
+    assert not DELIVERY_MOVES["cancelled"]
