@@ -12,7 +12,8 @@ from enum import StrEnum, auto
 from sqlalchemy.orm import Session
 
 from adapters.scan import Scanner
-from node.identity.settling import identity_row, review
+from node.identity.deciding import review
+from node.identity.settling import identity_row
 from node.records.deliveries import current_deliveries, deliveries_in, enqueue, note
 from node.records.events import move
 from node.records.states import SENDING, UNSUCCESSFUL, State

@@ -1,5 +1,6 @@
 """An operator names or corrects the patient of a scan, or of a whole exam."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -14,7 +15,8 @@ from adapters.scan import Identity
 from node import gate
 from node.actions.guards import Operator
 from node.errors import NodeError, StaleError
-from node.identity import settling
+from node.identity import deciding, settling
+from node.identity.assignments import Assignment, keep_assignment
 from node.identity.exam import Header, Link, identity_from_json, link, relatives
 from node.identity.matching import (
     ILLEGIBLE,
@@ -28,6 +30,7 @@ from node.identity.matching import (
 from node.identity.names import Agreement, are_strangers, compare_names, is_stand_in
 from node.identity.orders import gather, queries_for, remembered_orders
 from node.identity.settling import identity_row
+from node.records.columns import now
 from node.records.events import record
 from node.records.search import find_scan
 from node.records.states import IdentityState
@@ -145,35 +148,40 @@ def assign(operator: Operator, key: str, request: Request, *, seen: str | None =
         former_study = identity_row(scan).study_uid
         covered = [session.get_one(Scan, key) for key in proposal.covered]
         changed = [one for one in covered if not _has(identity_row(one), proposal.identity)]
+        kept = Assignment(identity=proposal.identity, covers_exam=request.exam, by=name, at=now())
         for one in covered:
             settling.settle(session, one, proposal.identity, "operator", name, request.exam)
         for one in filter(gate.can_release, changed):
             gate.release(session, settings, one, name)
         for other in (session.get_one(Scan, key) for key in proposal.others):
             if request.exam and _is_in_doubt(identity_row(other), scan, former_study):
-                settling.hold(session, other, settling.overruled_by(scan.id), name)
+                settling.hold(session, other, deciding.overruled_by(scan.id), name)
                 gate.refresh(session, settings, other, name)
+        for one in covered:
+            keep_assignment(settings.data_dir, one.id, kept)
     return proposal
 
 
-def exam_mates(session: Session, scan: Scan) -> list[Scan]:
+def exam_mates(session: Session, scan: Scan, patient_id: str | None = None) -> list[Scan]:
     """The other scans that a correction of the exam covers, oldest first.
 
     They are linked to the scan for certain, if only through each other. One that an operator has
-    singled out for another patient or study is left alone.
+    singled out for another study is left alone, and so is one with an order of its own.
+
+    Args:
+        patient_id: Whom the correction names, if not the scan's present patient.
     """
-    own = identity_row(scan)
-    related = {row.scan_id: (row, Header.of(row)) for _, row in relatives(session, own)}
-    found, reached = [], [Header.of(own)]
-    for header in reached:
-        for key in [
-            key for key, (_, other) in related.items() if link(header, other) == Link.CERTAIN
-        ]:
-            row, other = related.pop(key)
-            reached.append(other)
+    own, header = identity_row(scan), Header.of(identity_row(scan))
+    patient_id = patient_id or own.patient_id or header.patient_id
+    related = {row: Header.of(row) for _, row in relatives(session, own)}
+    found, reached = [], [header]
+    for member in reached:
+        for row in [row for row, other in related.items() if link(member, other) == Link.CERTAIN]:
+            reached.append(related.pop(row))
             is_singled_out = row.source == "operator" and not row.covers_exam
-            if not is_singled_out or row.study_uid == own.study_uid:
-                found.append(session.get_one(Scan, key))
+            is_apart = is_singled_out and row.study_uid != own.study_uid
+            if not is_apart and not _has_own_order(row, scan, patient_id):
+                found.append(session.get_one(Scan, row.scan_id))
     return sorted(found, key=lambda mate: mate.received_at)
 
 
@@ -214,11 +222,11 @@ def _propose(
     ):
         raise NodeError("the study UID belongs to another patient ID")
 
-    mates = exam_mates(session, scan) if request.exam else []
-    copies = settling.copies(session, scan)
+    mates = exam_mates(session, scan, identity.patient_id) if request.exam else []
+    copies = deciding.copies(session, scan)
     ids = [scan.id, *(mate.id for mate in mates), *(copy.scan_id for copy in copies)]
     covered = list(dict.fromkeys(ids))
-    if doubt := settling.known_patient_doubt(session, identity, covered):
+    if doubt := deciding.known_patient_doubt(session, identity, covered):
         doubts.append(doubt)
     others = [other.scan_id for _, other in relatives(session, row) if other.scan_id not in covered]
     rows = (session.get_one(ScanIdentity, key) for key in (*covered, *others))
@@ -237,7 +245,17 @@ def _is_in_doubt(row: ScanIdentity, corrected: Scan, former_study: str) -> bool:
     is_own_decision = row.source == "operator" and row.study_uid != former_study
     if row.status != IdentityState.SETTLED or is_own_decision:
         return False
-    return settling.contradicts(identity_row(corrected), row, identity_from_json(row.identity))
+    if _has_own_order(row, corrected, corrected.patient_id):
+        return False
+    return deciding.contradicts(identity_row(corrected), row, identity_from_json(row.identity))
+
+
+def _has_own_order(row: ScanIdentity, corrected: Scan, patient_id: str) -> bool:
+    """A patient's head may be scanned under one order, and then her spine under another."""
+    if (row.source, row.patient_id) != ("worklist", patient_id):
+        return False
+    filings = (json.loads(event.data) for event in corrected.events if event.kind == "identified")
+    return all(filing["study_uid"] != row.study_uid for filing in filings)
 
 
 def _choose(orders: Sequence[Order], key: str) -> Order:

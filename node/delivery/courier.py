@@ -12,6 +12,8 @@ from node.delivery.committer import Committer
 from node.delivery.issuer import Issuer
 from node.delivery.rejections import Rejecter
 from node.delivery.sender import Sender
+from node.identity.assignments import assigned_in_lost_time
+from node.identity.deciding import recall
 from node.identity.resolver import Resolver
 from node.peers import report_listener
 from node.records.database import Database
@@ -86,11 +88,22 @@ class Courier:
     def _review(self) -> None:
         """The settings may have changed since the last start, or the records been restored."""
         waiting = select(Scan.id).where(Scan.state.in_([State.DELIVERING, State.HELD]))
-        with self._database.read() as session:
+        with self._database.write() as session:  # Only a writer notices a restore.
             scan_ids = session.scalars(waiting).all()
+        with self._database.read() as session:
+            assigned = assigned_in_lost_time(session, self._settings.data_dir)
+        for scan_id in assigned:
+            self._recall(scan_id)
         for scan_id in scan_ids:
             with self._database.write() as session:
                 scan = session.get_one(Scan, scan_id)
                 scan.is_verified = False
                 if gate.holds(self._settings, scan):
                     gate.refresh(session, self._settings, scan)
+
+    def _recall(self, scan_id: str) -> None:
+        with self._database.write() as session:
+            scan = session.get(Scan, scan_id)
+            is_changed = scan and scan.identity and recall(session, self._settings, scan)
+            if scan and is_changed and gate.can_release(scan):
+                gate.release(session, self._settings, scan)

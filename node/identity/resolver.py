@@ -9,9 +9,10 @@ from sqlalchemy.orm import Session
 
 from adapters.pacs.peer import PeerError, RejectedError, UnreachableError
 from adapters.pacs.worklist import Order
+from node.identity.deciding import decide, exams_assignment
 from node.identity.exam import Header, relatives
 from node.identity.orders import ORDERS, ask, queries_for
-from node.identity.settling import decide, exams_assignment, identity_row
+from node.identity.settling import identity_row
 from node.records.columns import now
 from node.records.database import Database
 from node.records.deliveries import next_try
@@ -74,7 +75,7 @@ class Resolver:
                 return
             if orders:
                 row.candidates = ORDERS.dump_python(orders, mode="json")
-            decide(session, scan, orders if self._settings.worklist else None)
+            decide(session, self._settings, scan, orders if self._settings.worklist else None)
             self._refresh(session, self._settings, scan)
         self._wake()
 

@@ -6,6 +6,10 @@ from datetime import date, time
 import pytest
 
 from adapters.scan import Identity, Protocol, Scanner
+from node.actions import corrections
+from node.actions.corrections import Request
+from node.actions.guards import Operator
+from node.errors import StaleError
 from node.records.tables import Scan
 from tests.images import PATIENT
 from tests.node.courier import Site
@@ -145,3 +149,23 @@ def test_a_mistyped_id_is_held_at_the_next_visit_but_its_owner_is_not(site):
 def test_a_patient_who_was_picked_by_mistake_is_not_held_at_her_next_visit(site):
     assign(site, site.add(protocol=at(9)), *RICHARD, "--exam")
     assert whose(site, site.add(protocol=at(9, day=28))) == ["00123"]
+
+
+def test_a_frame_of_reference_that_a_converter_writes_into_every_file_links_nothing(site):
+    assign(site, site.add(Identity(), protocol=at(9, day=13, frame_of_reference_uid="1.2")), *SAM)
+    same = at(9, frame_of_reference_uid="1.2")
+    assign(site, site.add(Identity(), protocol=same), *RICHARD, "--exam")
+    assert whose(site, site.add(Identity(), protocol=same)) == ["held"]
+
+
+def test_an_override_covers_only_what_the_person_saw(site):
+    scan, operator = site.add(), Operator(site.settings, site.database, "Ann")
+    request = Request(typed={"patient_id": "456", "patient_name": "Roe^Richard"}, exam=True)
+    seen = corrections.propose(operator, scan, request)
+    assert [difference.field for difference in seen.differences] == ["patient ID", "name"]
+    mate = site.add()
+    with pytest.raises(StaleError):
+        corrections.assign(operator, scan, request, seen=seen.version)
+    assert whose(site, scan, mate) == ["00123"] * 2
+    seen = corrections.propose(operator, scan, request)
+    assert corrections.assign(operator, scan, request, seen=seen.version).covered == [scan, mate]

@@ -208,3 +208,14 @@ def test_a_worklist_that_declares_no_character_set_never_garbles_a_name(tmp_path
             site.run("scan", "retry", scan.id)
             site.reaches(scan.id, "delivered")
     assert {str(image.PatientName) for image in pacs.datasets()} == {"Möller^Jörg"}
+
+
+def test_an_added_order_does_not_take_over_the_scans_of_the_first(site, pacs):
+    pacs.add_order(**JANE, AccessionNumber="HEAD")
+    head = outcome(site)
+    pacs.add_order(**JANE, AccessionNumber="SPINE")
+    spine = [outcome(site) for _ in range(2)]
+    assert {scan.state for scan in spine} == {"held"}
+    site.run("scan", "assign", spine[0].id, "--order", "SPINE", "--exam")
+    scans = [site.reaches(scan.id, "delivered") for scan in (head, *spine, outcome(site))]
+    assert [scan.accession for scan in scans] == ["HEAD", "SPINE", "SPINE", "SPINE"]
