@@ -28,7 +28,7 @@ from node.identity.matching import (
     with_order,
 )
 from node.identity.names import Agreement, are_strangers, compare_names, is_stand_in
-from node.identity.orders import gather, queries_for, remembered_orders
+from node.identity.orders import gather, queries_for, remembered
 from node.identity.settling import identity_row
 from node.records.columns import now
 from node.records.events import record
@@ -104,14 +104,14 @@ def candidates(operator: Operator, key: str, search: str = "") -> Candidates:
     Args:
         search: An accession number or a patient ID, whose orders are wanted instead.
     """
-    header, remembered = _read(operator, key)
+    header, earlier = _read(operator, key)
     queries = queries_for(header)
     if search := search.strip():
         queries = [{"accession": search}, {"patient_id": search}]
-        remembered = [
-            one for one in remembered if search in (one.identity.patient_id, one.identity.accession)
+        earlier = [
+            one for one in earlier if search in (one.identity.patient_id, one.identity.accession)
         ]
-    orders, outage = gather(operator.settings, remembered, queries)
+    orders, outage = gather(operator.settings, earlier, queries)
     orders.sort(key=lambda order: _unlikeliness(header, order))
     return Candidates(
         [Candidate(order, differences(header.identity, order.identity)) for order in orders], outage
@@ -339,21 +339,21 @@ def _typed_identity(
 def _read(operator: Operator, key: str) -> tuple[Header, list[Order]]:
     with operator.database.read() as session:
         row = identity_row(find_scan(session, key))
-        return Header.of(row), remembered_orders(session, row)
+        return Header.of(row), remembered([*(one for _, one in relatives(session, row)), row])
 
 
 def _orders_for(operator: Operator, key: str, request: Request) -> tuple[list[Order], str | None]:
     """Asked before the transaction, which must not wait for a peer."""
     if request.order and request.typed:
         raise NodeError("give an order or typed details, not both")
-    settings, (header, remembered) = operator.settings, _read(operator, key)
+    settings, (header, earlier) = operator.settings, _read(operator, key)
     if order := request.order.strip():
         by_study = queries_for(header) if is_uid(order) else []
-        return gather(settings, remembered, [{"accession": order}, *by_study])
+        return gather(settings, earlier, [{"accession": order}, *by_study])
     typed = _checked(request.typed)
     accession = typed.get("accession", header.identity.accession)
     by_accession = [{"accession": accession}] if accession else []
-    return gather(settings, remembered, [{"patient_id": typed["patient_id"]}, *by_accession])
+    return gather(settings, earlier, [{"patient_id": typed["patient_id"]}, *by_accession])
 
 
 def _unlikeliness(header: Header, order: Order) -> tuple[object, ...]:

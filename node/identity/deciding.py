@@ -17,6 +17,7 @@ from node.identity.exam import (
 )
 from node.identity.matching import (
     DoubtError,
+    fits,
     from_header,
     from_orders,
     is_one_name,
@@ -24,6 +25,7 @@ from node.identity.matching import (
     with_exams_order,
 )
 from node.identity.names import Agreement, compare_names
+from node.identity.orders import departed, remembered
 from node.identity.settling import hold, identity_row, is_filed_as, move_identity, order_of, settle
 from node.records.states import IdentityState, State
 from node.records.tables import Scan, ScanIdentity
@@ -84,6 +86,8 @@ def decide(
         else:
             orders = _exams_orders(header, orders, related)
             identity, source = from_orders(header, orders), "worklist"
+            exam = [other for link, other in related if link >= Link.REPOSITIONED]
+            _check_no_rival_left(header, departed(remembered([*exam, row]), orders))
         _check_not_overruled(session, row, identity, related)
         if doubt := known_patient_doubt(session, identity, {scan.id}):
             raise DoubtError(doubt)
@@ -157,6 +161,12 @@ def _exams_orders(header: Header, orders: Sequence[Order], related: Relatives) -
         if link >= Link.REPOSITIONED and is_ordered:
             return with_exams_order(header, orders, identity_from_json(row.identity))
     return orders
+
+
+def _check_no_rival_left(header: Header, gone: Sequence[Order]) -> None:
+    """Of two orders, the one that leaves the worklist may be the very one that was begun."""
+    if any(fits(header, order) for order in gone):
+        raise DoubtError("another order that fits the scan has left the worklist during its exam")
 
 
 def _check_not_overruled(

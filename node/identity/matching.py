@@ -133,6 +133,11 @@ def from_orders(header: Header, orders: Sequence[Order]) -> Identity:
     return identity
 
 
+def fits(header: Header, order: Order) -> bool:
+    """Whether the order would be taken if it were the only one."""
+    return all(rule.keeps(header, order, [order]) for rule in WORKLIST_RULE)
+
+
 def with_order(header: Identity, order: Identity) -> Identity:
     """The order's patient and study, with what only the scanner knows."""
     if header.patient_id == order.patient_id and is_one_name(header, order):

@@ -5,18 +5,17 @@ from datetime import date
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy.orm import Session
 
 from adapters.dicom.text import check_identity
 from adapters.pacs.peer import PeerError
 from adapters.pacs.worklist import Order, find_orders
 from adapters.scan import Identity, RefusedError
-from node.identity.exam import Header, relatives
+from node.identity.exam import Header
 from node.peers import dicom_peer
 from node.records.tables import ScanIdentity
 from node.settings.file import Settings
 
-ORDERS = TypeAdapter(list[Order])
+_ORDERS = TypeAdapter(list[Order])
 Query = Mapping[str, Any]
 """The keywords of one call of `ask`."""
 
@@ -46,16 +45,26 @@ def queries_for(header: Header) -> list[Query]:
     return [*by_id, {"day": header.day}]
 
 
-def remembered_orders(session: Session, row: ScanIdentity) -> list[Order]:
-    """What the worklist answered when the scan, or another of its exam, arrived."""
-    rows = [*(other for _, other in relatives(session, row)), row]
-    return _newest([ORDERS.validate_python(one.candidates) for one in rows])
+def remember(row: ScanIdentity, orders: Sequence[Order]) -> None:
+    """Keep the worklist's answer, beside the earlier ones."""
+    row.candidates = _ORDERS.dump_python(_newest([remembered([row]), orders]), mode="json")
+
+
+def remembered(rows: Sequence[ScanIdentity]) -> list[Order]:
+    """What the worklist has answered for these scans."""
+    return _newest([_ORDERS.validate_python(row.candidates) for row in rows])
+
+
+def departed(earlier: Sequence[Order], listed: Sequence[Order]) -> list[Order]:
+    """Those of the earlier orders that are not listed any more."""
+    keys = set(map(_key, listed))
+    return [order for order in earlier if _key(order) not in keys]
 
 
 def gather(
-    settings: Settings, remembered: Sequence[Order], queries: Sequence[Query]
+    settings: Settings, earlier: Sequence[Order], queries: Sequence[Query]
 ) -> tuple[list[Order], str | None]:
-    """The worklist's answers with the remembered orders, and why it could not be asked, if so."""
+    """The worklist's answers with the earlier orders, and why it could not be asked, if so."""
     listed: list[Order] = []
     outage = None
     try:
@@ -63,16 +72,14 @@ def gather(
             listed += ask(settings, **query)
     except PeerError as error:
         outage = str(error)
-    return _newest([remembered, listed]), outage
+    return _newest([earlier, listed]), outage
 
 
 def _newest(answers: Sequence[Sequence[Order]]) -> list[Order]:
     """Each order as the last answer that has it gives it."""
     orders: list[Order] = []
     for answer in answers:
-        renewed = set(map(_key, answer))
-        orders = [order for order in orders if _key(order) not in renewed]
-        orders += dict.fromkeys(answer)
+        orders = [*departed(orders, answer), *dict.fromkeys(answer)]
     return orders
 
 

@@ -2,24 +2,23 @@
 
 import logging
 from collections.abc import Callable
-from datetime import datetime
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from adapters.pacs.peer import PeerError, RejectedError, UnreachableError
 from adapters.pacs.worklist import Order
+from node.errors import DatabaseError
 from node.identity.deciding import decide, exams_assignment
 from node.identity.exam import Header, relatives
-from node.identity.orders import ORDERS, ask, queries_for
-from node.identity.settling import identity_row
-from node.records.columns import now
+from node.identity.orders import ask, queries_for, remember
+from node.identity.settling import hold, identity_row
 from node.records.database import Database
-from node.records.deliveries import next_try
 from node.records.events import record
 from node.records.states import IdentityState
 from node.records.tables import Scan, ScanIdentity
 from node.settings.file import Settings
+from node.stage import Backoff, describe_for_log
 
 log = logging.getLogger(__name__)
 
@@ -40,28 +39,41 @@ class Resolver:
     ) -> None:
         self._settings, self._database = settings, database
         self._refresh, self._wake = refresh, wake
-        self._retry_at: dict[str, datetime] = {}
+        self._backoffs: dict[str, Backoff] = {}
+        self._outage: PeerError | None = None
 
     def step(self) -> None:
         pending = select(ScanIdentity).where(ScanIdentity.status == IdentityState.PENDING)
         with self._database.read() as session:
             rows = session.scalars(pending.order_by(ScanIdentity.updated_at)).all()
-        self._retry_at = {row.scan_id: self._retry_at.get(row.scan_id, now()) for row in rows}
-        outage: PeerError | None = None
+        self._backoffs = {row.scan_id: self._backoffs.get(row.scan_id, Backoff()) for row in rows}
+        self._outage = None
         for row in rows:
-            if self._retry_at[row.scan_id] > now():
+            if not self._backoffs[row.scan_id].is_over:
                 continue
-            header = Header.of(row)
             try:
-                if outage:
-                    raise outage
-                self._decide(row.scan_id, ask(self._settings, **queries_for(header)[0]))
-            except PeerError as error:
-                outage = error if isinstance(error, UnreachableError | RejectedError) else None
-                if header.patient_id and not self._is_assigned(row):
-                    self._postpone(row, error)
-                else:
-                    self._decide(row.scan_id, [])  # No answer could change the outcome.
+                self._identify(row)
+            except (DatabaseError, OSError):
+                raise
+            except Exception as error:  # One scan must not keep the others waiting.
+                self._hold(
+                    row.scan_id, f"its patient could not be found: {describe_for_log(error)}"
+                )
+
+    def _identify(self, row: ScanIdentity) -> None:
+        header = Header.of(row)
+        try:
+            if self._outage:
+                raise self._outage
+            orders = ask(self._settings, **queries_for(header)[0])
+        except PeerError as error:
+            if isinstance(error, UnreachableError | RejectedError):
+                self._outage = error
+            if header.patient_id and not self._is_assigned(row):
+                self._postpone(row, error)
+                return
+            orders = []  # No answer could change the outcome.
+        self._decide(row.scan_id, orders)
 
     def _is_assigned(self, row: ScanIdentity) -> bool:
         with self._database.read() as session:
@@ -73,14 +85,20 @@ class Resolver:
             row = identity_row(scan)
             if row.status != IdentityState.PENDING:
                 return
-            if orders:
-                row.candidates = ORDERS.dump_python(orders, mode="json")
+            remember(row, orders)
             decide(session, self._settings, scan, orders if self._settings.worklist else None)
             self._refresh(session, self._settings, scan)
         self._wake()
 
+    def _hold(self, scan_id: str, reason: str) -> None:
+        with self._database.write() as session:
+            scan = session.get_one(Scan, scan_id)
+            if identity_row(scan).status == IdentityState.PENDING:
+                hold(session, scan, reason)
+                self._refresh(session, self._settings, scan)
+
     def _postpone(self, seen: ScanIdentity, error: PeerError) -> None:
-        self._retry_at[seen.scan_id] = next_try(seen.updated_at)
+        self._backoffs[seen.scan_id].begin()
         reason = f"waiting for the worklist: {error}"
         if reason == seen.reason:
             return

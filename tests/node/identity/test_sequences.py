@@ -126,6 +126,7 @@ class Day:
             mate.is_singled_out = not is_exam
         if is_exam:
             self.account.exam_patient[known.exam] = {real.patient_id}
+        self.check_tasks()
 
     def cancel(self):
         key, known = self.pick()
@@ -179,10 +180,12 @@ class Day:
         self.start()
 
     def finish(self):
-        """Whatever the PACS has under another patient than the scan's last is an open task."""
         self.step("outbox")
         while self.step("delivery to pacs"):
             pass
+
+    def check_tasks(self):
+        """Whatever the PACS has under another patient than the scan's last is an open task."""
         with self.site.database.read() as session:
             tasks = {task.series.uid for task in open_removals(session)}
         for key, image in self.stored:

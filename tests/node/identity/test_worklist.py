@@ -5,6 +5,7 @@ from datetime import date, time
 import pytest
 
 from adapters.scan import Identity, Protocol
+from node.records.tables import ScanIdentity
 from tests.images import PATIENT
 from tests.node.courier import Site
 from tests.peers import Wlmscpfs, write_order
@@ -219,3 +220,38 @@ def test_an_added_order_does_not_take_over_the_scans_of_the_first(site, pacs):
     site.run("scan", "assign", spine[0].id, "--order", "SPINE", "--exam")
     scans = [site.reaches(scan.id, "delivered") for scan in (head, *spine, outcome(site))]
     assert [scan.accession for scan in scans] == ["HEAD", "SPINE", "SPINE", "SPINE"]
+
+
+def test_of_two_orders_the_one_that_stays_on_the_list_is_not_taken(site, pacs):
+    """The one that left may have been started, so the scan would be its own."""
+    pacs.add_order(**JANE, AccessionNumber="A1")
+    stays = pacs.add_order(**JANE, AccessionNumber="A2")
+    first = outcome(site)
+    clear(pacs)
+    pacs.add_order(**JANE, AccessionNumber="A2", StudyInstanceUID=stays.StudyInstanceUID)
+    assert "has left the worklist" in outcome(site).error
+    for _ in range(2):
+        site.run("scan", "retry", first.id)
+        site.until(lambda: site.scan(first.id).identity.status != "pending")
+        assert "has left the worklist" in site.scan(first.id).error
+    assert site.run("scan", "assign", first.id, "--order", "A1").status == 0
+
+
+def test_an_order_that_replaces_a_faulty_one_is_taken_on_retry(site, pacs):
+    pacs.add_order(**JANE | {"PatientBirthDate": "19800228"})
+    scan = outcome(site).id
+    clear(pacs)
+    order = pacs.add_order(**JANE)
+    site.run("scan", "retry", scan)
+    assert site.reaches(scan, "delivered").study_uid == order.StudyInstanceUID
+
+
+def test_a_damaged_row_keeps_no_other_scan_waiting(tmp_path, pacs):
+    pacs.add_order(**JANE)
+    site = Site(tmp_path, pacs.address(), worklist=pacs.address())
+    damaged = site.add(Identity("7", "Roe^Richard"))
+    with site.database.write() as session:
+        session.get(ScanIdentity, damaged).header = {}
+    with site:
+        assert outcome(site).state == "delivered"
+        assert site.scan(damaged).state == "held"
