@@ -24,6 +24,8 @@ from node.settings.intake import ScannerEntry
 from node.settings.scanners import conventions_for
 from recon_core.finishing import finish
 from recon_core.finishing.components import add_phase, take_magnitude
+from recon_core.finishing.diffusion import measure_diffusion
+from recon_core.finishing.flow import measure_flow
 from recon_core.finishing.orientation import hang
 from recon_core.types import (
     Adaptation,
@@ -159,7 +161,7 @@ def reconstruct_scan(
 
 def stages_for(scan: Scan, finishing: Finishing) -> list[Stage]:
     """What the complex images of every method go through, in order."""
-    stages: list[Stage] = []
+    stages: list[Stage] = [measure_flow, measure_diffusion]
     if finishing.phase:
         stages.append(add_phase)
     stages.append(take_magnitude)

@@ -31,6 +31,7 @@ FIRST_IN_SLICE = _bits(ismrmrd.ACQ_FIRST_IN_SLICE)
 LAST_IN_SLICE = _bits(ismrmrd.ACQ_LAST_IN_SLICE)
 LAST_IN_MEASUREMENT = _bits(ismrmrd.ACQ_LAST_IN_MEASUREMENT)
 COIL_CORRECTION = _bits(ismrmrd.ACQ_IS_SURFACECOILCORRECTIONSCAN_DATA)
+PHASE_CORRECTION = _bits(ismrmrd.ACQ_IS_PHASECORR_DATA)
 AUXILIARY = _bits(
     ismrmrd.ACQ_IS_NAVIGATION_DATA,
     ismrmrd.ACQ_IS_PHASECORR_DATA,
@@ -67,11 +68,15 @@ def by_image(heads: Heads, rows: Rows) -> list[Rows]:
 
 @dataclass(frozen=True)
 class Selection:
-    """Rows of a scan. `calibration` holds those that are flagged for nothing else."""
+    """Rows of a scan. `calibration` holds those that are flagged for nothing else.
+
+    `navigators` are the phase-correction echoes, whatever other flags they carry.
+    """
 
     noise: Rows
     imaging: Rows
     calibration: Rows
+    navigators: Rows
     notes: tuple[str, ...]
 
 
@@ -86,11 +91,14 @@ def select(heads: Heads, vendor: Vendor, protocol_name: str) -> Selection:
         )
     else:
         useful &= ~correction
-    if skipped := np.count_nonzero(~useful & ~noise):
+    navigators = has(flags, PHASE_CORRECTION) & ~noise & (heads["number_of_samples"] > 0)
+    if skipped := np.count_nonzero(~useful & ~noise & ~navigators):
         notes.append(f"{skipped} navigator, dummy, feedback or correction readouts were skipped")
     calibration = has(flags, CALIBRATION) & ~has(flags, CALIBRATION_AND_IMAGING)
     imaging, reference = np.flatnonzero(useful & ~calibration), np.flatnonzero(useful & calibration)
-    return Selection(np.flatnonzero(noise), imaging, reference, tuple(notes))
+    return Selection(
+        np.flatnonzero(noise), imaging, reference, np.flatnonzero(navigators), tuple(notes)
+    )
 
 
 def _are_image_lines(

@@ -1,12 +1,13 @@
 """The XML header. Unknown elements, any order and missing optional values are all accepted."""
 
+import math
 import re
 from dataclasses import dataclass
 
 from adapters.mrd.header.elements import NOT_TEXT, Values, parse_xml
 from adapters.mrd.header.encoding import EncodingSpace, read_encoding
 from adapters.mrd.vendors import Vendor, vendor_of
-from adapters.scan import Identity, Protocol, RefusedError, Scanner
+from adapters.scan import Identity, Protocol, RefusedError, Scanner, Vector
 
 _NAMES_AN_INVERSION = re.compile(
     r"flair|stir|psir|mp2?_?rage|molli|fgatir|dark.?fluid|inversion"
@@ -20,6 +21,7 @@ class Header:
     """All that is read from the XML.
 
     Attributes:
+        diffusion: Each b-value with its unit direction, in the order of `diffusion_counter`.
         dependencies: The measurement id of each earlier scan, by its role in lower case.
         parameters: The user parameters, by name in lower case.
     """
@@ -31,6 +33,8 @@ class Header:
     echo_times_ms: tuple[float, ...]
     inversion_times_ms: tuple[float, ...]
     flip_angles_deg: tuple[float, ...]
+    diffusion: tuple[tuple[float, Vector | None], ...]
+    diffusion_counter: str
     coil_names: tuple[str, ...]
     dependencies: dict[str, str]
     parameters: dict[str, str]
@@ -39,6 +43,11 @@ class Header:
     @property
     def vendor(self) -> Vendor:
         return vendor_of(self.scanner)
+
+    def number(self, parameter: str) -> float | None:
+        """A user parameter, if it is a plain number."""
+        text = self.parameters.get(parameter, "")
+        return float(text) if re.fullmatch(r"[0-9]{1,9}(\.[0-9]*)?", text) else None
 
 
 def parse_header(xml: bytes) -> Header:
@@ -56,6 +65,8 @@ def parse_header(xml: bytes) -> Header:
         echo_times_ms=tuple(root.numbers("sequenceParameters/TE")),
         inversion_times_ms=_inversion_times(root, vendor),
         flip_angles_deg=_all_plausible(root, "sequenceParameters/flipAngle_deg", 360),
+        diffusion=tuple(map(_weighting, root.each("sequenceParameters/diffusion"))),
+        diffusion_counter=root.text("sequenceParameters/diffusionDimension").lower(),
         coil_names=tuple(root.texts("acquisitionSystemInformation/coilLabel/coilName")),
         dependencies={
             dependency.text("dependencyType").lower(): dependency.text("measurementID")
@@ -141,6 +152,16 @@ def _protocol(root: Values, vendor: Vendor) -> Protocol:
         flip_angle_deg=_plausible(sequence, "flipAngle_deg", 360),
         echo_train_length=int(_plausible(root["encoding"], "echoTrainLength", 65535) or 0) or None,
     )
+
+
+def _weighting(entry: Values) -> tuple[float, Vector | None]:
+    """Right to left, anterior to posterior and foot to head are the patient's L, P and S."""
+    b_value = entry.number("bvalue")
+    if b_value is None or not 0 <= b_value < 1e6:
+        raise RefusedError("the header has a diffusion entry without a usable b-value")
+    x, y, z = (entry.number(f"gradientDirection/{axis}") or 0 for axis in ("rl", "ap", "fh"))
+    length = math.hypot(x, y, z)
+    return b_value, (x / length, y / length, z / length) if b_value and length else None
 
 
 def _inversion_times(root: Values, vendor: Vendor) -> tuple[float, ...]:

@@ -42,6 +42,7 @@ class EncodingSpace:
     limits: dict[str, Limit]
     trajectory: str
     trajectory_name: str
+    trajectory_parameters: dict[str, float]
     acceleration: tuple[int, int] | None
     calibration_mode: str
     multiband: int
@@ -83,6 +84,11 @@ def read_encoding(values: Values) -> EncodingSpace:
         limits=limits,
         trajectory=values.text("trajectory").lower(),
         trajectory_name=values.text("trajectoryDescription/identifier").lower(),
+        trajectory_parameters={
+            parameter.text("name").lower(): parameter.number("value") or 0
+            for kind in ("Long", "Double")
+            for parameter in values.each(f"trajectoryDescription/userParameter{kind}")
+        },
         acceleration=(max(factors[0] or 1, 1), max(factors[1] or 1, 1)) if any(factors) else None,
         calibration_mode=parallel.text("calibrationMode").lower(),
         multiband=parallel.integer("multiband/multiband_factor") or 1,

@@ -1,8 +1,8 @@
 """Telling a scan's kind of sequence, and handing it to the planner of that kind."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -12,13 +12,15 @@ from adapters.mrd.limits import Limits
 from adapters.mrd.plan.calibration import split_calibration
 from adapters.mrd.plan.cartesian import plan_cartesian
 from adapters.mrd.plan.checks import one_value
+from adapters.mrd.plan.cine import frames_wanted, plan_cine
+from adapters.mrd.plan.diffusion import is_diffusion, plan_diffusion
+from adapters.mrd.plan.epi import alternates, plan_epi
+from adapters.mrd.plan.flow import plan_flow
 from adapters.mrd.plan.grid import CONTRADICTION
-from adapters.mrd.plan.source import SeriesPlan, Source
-from adapters.mrd.readouts import LINE, PARTITION, REVERSE, Selection, group_by, has
+from adapters.mrd.plan.source import Planner, SeriesPlan, Source
+from adapters.mrd.readouts import LINE, PARTITION, Selection, group_by
 from adapters.scan import RefusedError
 
-Planner = Callable[[Source], list[SeriesPlan]]
-EPI = "EPI is not supported"
 SPECTROSCOPY = "spectroscopy is not supported"
 _MULTIBAND = re.compile(r"(multiband|sms|mb|sliceacceleration)_?(factor)?")
 
@@ -39,7 +41,8 @@ def plan_scan(
     for space in imaged:
         encoding = header.encodings[space]
         rows, reference = split_calibration(raw.heads, selection, space, encoding)
-        source = Source(raw, header, encoding, rows, reference, limits)
+        navigators = selection.navigators[spaces[selection.navigators] == space]
+        source = Source(raw, header, encoding, rows, reference, navigators, limits)
         prefix = f"encoding {space + 1} " if len(imaged) > 1 else ""
         for plan in _planner_for(source)(source):
             plans.append(replace(plan, label=(prefix + plan.label).strip()))
@@ -49,20 +52,40 @@ def plan_scan(
 
 
 def _planner_for(source: Source) -> Planner:
-    """Looks at all that the header and the flags say, since `cartesian` is only a default."""
+    _refuse_unsupported(source)
+    planner: Planner = plan_cartesian
+    if _is_epi(source):
+        planner = plan_epi
+    if frames_wanted(source):
+        if planner is plan_epi:
+            raise RefusedError("retrospectively gated EPI is not supported")
+        planner = plan_cine
+    return partial(plan_diffusion if is_diffusion(source) else plan_flow, planner=planner)
+
+
+def _is_epi(source: Source) -> bool:
+    encoding, counters = source.encoding, source.counters
+    if "epi" in {*_sequence_words(source), encoding.trajectory, encoding.trajectory_name[-3:]}:
+        return True
+    echoes = group_by(source.rows, counters["contrast"], counters["set"])
+    return any(alternates(source.raw.heads, rows) for _, rows in echoes)
+
+
+def _sequence_words(source: Source) -> set[str]:
+    return set(re.findall("[a-z]+", source.header.protocol.sequence_type.lower()))
+
+
+def _refuse_unsupported(source: Source) -> None:
+    """Looks at all that the header and the counters say, since `cartesian` is only a default."""
     header, encoding, heads, rows = source.header, source.encoding, source.raw.heads, source.rows
-    kind = header.protocol.sequence_type.lower()
-    words = set(re.findall("[a-z]+", kind))
-    if "epi" in words or "epi" in (encoding.trajectory, encoding.trajectory_name[-3:]):
-        raise RefusedError(f"{EPI}: the header describes an echo-planar sequence")
-    if encoding.trajectory not in ("cartesian", ""):
+    if encoding.trajectory not in ("cartesian", "epi", ""):
         raise RefusedError(
-            f"the trajectory is {encoding.trajectory[:32]!r}; only Cartesian scans are supported, "
-            "not radial, spiral or others"
+            f"the trajectory is {encoding.trajectory[:32]!r}; only Cartesian and EPI scans "
+            "are supported, not radial, spiral or others"
         )
     if shape := re.search("radial|spiral|propell[eo]r|blade", encoding.trajectory_name):
         raise RefusedError(f"the header describes a {shape[0]} trajectory, which is not Cartesian")
-    if words & {"chemicalshiftimaging", "csi", "svs", "fid", "spectroscopy"}:
+    if _sequence_words(source) & {"chemicalshiftimaging", "csi", "svs", "fid", "spectroscopy"}:
         raise RefusedError(f"{SPECTROSCOPY}: the header describes a spectroscopic sequence")
     if encoding.multiband > 1 or any(
         _MULTIBAND.fullmatch(name) and re.fullmatch(r"[2-9](\.0*)?", value)
@@ -75,15 +98,10 @@ def _planner_for(source: Source) -> Planner:
             "the converter stored this 3D scan's partitions as slices, without saying whether "
             "they are transformed or alternate in sign, so their positions cannot be known"
         )
-
-    counters, reverse = heads["idx"], has(heads["flags"], REVERSE)
-    for _, echo in group_by(rows, counters["contrast"], counters["set"]):
-        if reverse[echo].any() and not reverse[echo].all():
-            raise RefusedError(f"{EPI}: the readouts of one image alternate in direction")
+    counters = source.counters
     unencoded = not counters[LINE][rows].any() and not counters[PARTITION][rows].any()
     if unencoded and heads["number_of_samples"][rows[0]] > 4 * encoding.encoded.matrix[0] > 0:
         raise RefusedError(f"{SPECTROSCOPY}: the readouts have no spatial encoding")
-    return plan_cartesian
 
 
 def _is_slab_in_slices(source: Source) -> bool:

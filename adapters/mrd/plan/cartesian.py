@@ -7,18 +7,23 @@ import numpy as np
 from adapters.mrd import readouts
 from adapters.mrd.plan import calibration, checks
 from adapters.mrd.plan.completeness import Evidence, check_sampling
+from adapters.mrd.plan.echo_trains import align_echoes
 from adapters.mrd.plan.grid import Grid, make_grid
 from adapters.mrd.plan.repairs import repair_header
 from adapters.mrd.plan.screening import screen
 from adapters.mrd.plan.source import SeriesPlan, Source, Volume, place
 from adapters.mrd.readouts import PARTITION, Rows, group_by, has
-from adapters.scan import IncompleteError, RefusedError
+from adapters.scan import RefusedError
 
 _LAST = readouts.LAST_IN_SLICE | readouts.LAST_IN_MEASUREMENT
 
 
 def plan_cartesian(source: Source) -> list[SeriesPlan]:
-    source = screen(source)
+    return sort_readouts(align_echoes(screen(source)))
+
+
+def sort_readouts(source: Source) -> list[SeriesPlan]:
+    """Every planner ends here, once its readouts are lines of a Cartesian grid."""
     source = source.noting(*checks.check_counters(source))
     checks.check_not_spokes(source)
     source = repair_header(source)
@@ -60,14 +65,7 @@ def _plan_series(source: Source, rows: Rows, label: str, evidence: Evidence) -> 
         notes += checks.check_repeats(heads, part)
         data = place(heads, part, grid.y.offset, grid.z.offset)
         flagged = has(heads["flags"][part], readouts.ANY_CALIBRATION)
-        try:
-            mask, step = check_sampling(data.y, data.z, flagged, grid, evidence)
-        except IncompleteError:
-            if "retrogatedimages" in source.header.parameters:
-                raise RefusedError(
-                    "retrospectively gated cine is not supported: its cardiac phases are uneven"
-                ) from None
-            raise
+        mask, step = check_sampling(data.y, data.z, flagged, grid, evidence)
         if source.coils == 1 < step and mask.mean() < 0.75:
             raise RefusedError(f"one coil cannot unfold regular {step}-fold acceleration")
         unmeasured = max(data.y.min() - grid.y.low, grid.y.high - data.y.max())

@@ -15,7 +15,7 @@ _DIRECTIONS = ("read_dir", "phase_dir", "slice_dir")
 _SKEW = 0.01
 _DAY_S = 86_400
 # Motion correction moves a slice a little while it is measured.
-_DRIFT_MM, _DRIFT_DIRECTION = 2.0, 0.1
+MAX_DRIFT_MM, MAX_DRIFT_DIRECTION = 2.0, 0.1
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,9 @@ def _acquired(plan: SeriesPlan, central: Heads, tick_ms: float) -> list[dict[str
     inversion = _counter_of(header.inversion_times_ms, source, ("set", "contrast", "repetition"))
     flip = _counter_of(header.flip_angles_deg, source, (inversion or "set",))
     fields = []
-    for head, elapsed_s in zip(central, _elapsed_s(plan, tick_ms), strict=True):
+    for volume, head, elapsed_s in zip(
+        plan.volumes, central, _elapsed_s(plan, tick_ms), strict=True
+    ):
         counters, echo = head["idx"], int(head["idx"]["contrast"])
         echo_time = header.echo_times_ms[echo] if echo < len(header.echo_times_ms) else 0
         facts = {
@@ -94,7 +96,7 @@ def _acquired(plan: SeriesPlan, central: Heads, tick_ms: float) -> list[dict[str
             facts["inversion_time_ms"] = header.inversion_times_ms[counters[inversion]]
         if flip:
             facts["flip_angle_deg"] = header.flip_angles_deg[counters[flip]]
-        fields.append(facts)
+        fields.append(facts | volume.facts)
     return fields
 
 
@@ -137,7 +139,7 @@ def _placement(heads: Heads, is_3d: bool) -> NDArray[np.float64] | None:
     if not len(placements):
         return None
     drift = np.ptp(placements, axis=0).max(1)
-    if drift[0] > _DRIFT_MM or drift[1:].max() > _DRIFT_DIRECTION:
+    if drift[0] > MAX_DRIFT_MM or drift[1:].max() > MAX_DRIFT_DIRECTION:
         raise RefusedError(
             "the counters do not describe the scan: the readouts of one image differ in position "
             "or direction, as with uncounted slices or rotating blades"

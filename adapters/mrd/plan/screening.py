@@ -24,7 +24,7 @@ Power = NDArray[np.float64]
 """[readouts, samples], summed over the coils."""
 # A spike has this many times the power of all that lies around it and around its mirror image in
 # k-space. Where the mirror image was not measured, more is asked of it.
-_SPIKE_RATIO, _UNMIRRORED_RATIO = 10, 100
+_SPIKE_RATIO, _UNMIRRORED_RATIO = 25, 200
 # Relative to the centre's power. A weaker spike's stripes stay under 0.1% of the mean intensity.
 _MIN_SPIKE_POWER = 1e-6
 _NEAR, _NEAR_MIRROR = 2, 4

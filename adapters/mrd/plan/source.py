@@ -1,6 +1,7 @@
 """What a planner takes, and what it gives."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from adapters.mrd.readouts import LINE, PARTITION, Heads, Rows
 from recon_core.types import Mask
 
 Indices = NDArray[np.intp]
+Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Source:
     Attributes:
         rows: The image readouts, with any embedded calibration lines.
         reference: The readouts of a separate calibration scan.
+        navigators: The phase-correction echoes.
         notes: The rules that were applied so far.
         has_zero_samples: Some points within readouts are zero in all channels: not measured.
     """
@@ -33,6 +36,7 @@ class Source:
     encoding: EncodingSpace
     rows: Rows
     reference: Rows
+    navigators: Rows
     limits: Limits
     notes: tuple[str, ...] = ()
     dead_channels: tuple[str, ...] = ()
@@ -67,11 +71,17 @@ def place(heads: Heads, rows: Rows, y_offset: int, z_offset: int) -> Placed:
 
 @dataclass(frozen=True)
 class Volume:
-    """One 2D slice or 3D slab at one moment. `mask` is [lines, partitions]."""
+    """One 2D slice or 3D slab at one moment.
+
+    Attributes:
+        mask: [lines, partitions].
+        facts: Fields of its frames that only the planner of its kind knows.
+    """
 
     data: Placed
     mask: Mask
     reference: Placed | None = None
+    facts: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -97,3 +107,6 @@ class SeriesPlan:
     @property
     def dwell_us(self) -> float:
         return float(self.source.raw.heads["sample_time_us"][self.volumes[0].data.rows[0]])
+
+
+Planner = Callable[[Source], list[SeriesPlan]]

@@ -26,9 +26,12 @@ from adapters.mrd.limits import DEFAULT_LIMITS
 from adapters.mrd.reader import read_scan
 from adapters.scan import RefusedError
 from recon_core.finishing import stacks_of
+from recon_core.finishing.diffusion import measure_diffusion
+from recon_core.finishing.flow import measure_flow
 from recon_core.types import Result
 from tests.adapters.mrd.phantoms import centre, coil_kspace, lattice, picture
 from tests.adapters.mrd.scanner import at, encoding, flag, measure, noise_readouts, scan_of, space
+from tests.adapters.mrd.sequences import diffusion_table, epi_encoding, epi_shot, gated_cine
 
 MEMORY_BYTES = 2 << 30
 CASE_SECONDS = 5
@@ -66,7 +69,25 @@ def seeds():
         ([noise, measure(slab)], encoding(space((8, 8, 8)), space((4, 8, 6)))),
         (measure(slab, lattice(8, 2, 6)[:, None]), encoding(space((8, 8, 8)), factor=(1, 2))),
     ]
-    return [scan_of(*p, "SIEMENS" * (n % 2), **sections) for n, p in enumerate(protocols)]
+    echoes = [measure(flat, centre(16, 1), flags=flag(24), segment=n) for n in (0, 1)]
+    echoes += [measure(flat, np.arange(16) // 8 == n, segment=n) for n in (0, 1)]
+    guided = [measure(flat, centre(16, 8), flags=flag(20))]
+    guided += epi_shot(flat, range(0, 16, 2), navigators=False)
+    protocols += [
+        (echoes, encoding(plain)),
+        ([noise, *epi_shot(flat, range(16), x_mm=3)], epi_encoding(12, 16)),
+        (epi_shot(flat, range(16), ramps=False, navigators=False), epi_encoding(12, 16, False)),
+        (guided, epi_encoding(12, 16, factor=(2, 1), mode="separate")),
+    ]
+    weighted = [part for n in (0, 1) for part in epi_shot(flat, range(16), repetition=n)]
+    table = diffusion_table([(0, (0, 0, 0)), (800, (0, 1, 0))])
+    beats = [(100, range(4)), (96, range(4, 8))]
+    return [
+        *(scan_of(*p, "SIEMENS" * (n % 2), **sections) for n, p in enumerate(protocols)),
+        scan_of(*protocols[3], "PHILIPS"),
+        scan_of(weighted, epi_encoding(12, 16), sequenceParameters=table),
+        gated_cine(lambda *_: picture((8, 8)), beats, frames=3, sets=2, VENC_0=80),
+    ]
 
 
 SEEDS = seeds()
@@ -107,7 +128,8 @@ def assemble(raws):
             kspace = measurements.kspace[image]
             assert kspace.shape[::2] == (coils, width) and kspace.shape[1] >= lines[image].sum()
         images = np.ones((frames, slices, grid.phase.pixels, grid.readout.pixels), np.complex64)
-        for stack in stacks_of(measurements, Result(images, None, None, np.ones((frames, slices)))):
+        stacks = stacks_of(measurements, Result(images, None, None, np.ones((frames, slices))))
+        for stack in measure_diffusion(measure_flow(stacks)):
             assert len(stack.pixels) == len(stack.frames)
             assert np.isfinite(
                 [(*f.geometry.centre, *f.geometry.spacing) for f in stack.frames]

@@ -7,7 +7,7 @@ from adapters.mrd import readouts, scratch
 from adapters.mrd.reader import read_scan
 from node.pipeline import reconstruct_scan
 from recon_core.types import Options
-from tests.adapters.mrd.phantoms import centre, coil_kspace, lattice, picture
+from tests.adapters.mrd.phantoms import centre, coil_kspace, lattice, noisy, picture
 from tests.adapters.mrd.scanner import (
     at,
     encoding,
@@ -155,8 +155,8 @@ def test_each_line_is_averaged_by_its_own_count_and_segments_merge():
 
 def test_echoes_and_sets_are_series_with_their_echo_times():
     parts = [
-        measure(KSPACE * (1 + echo + 2 * kit), contrast=echo, set=kit)
-        for kit in (0, 1)
+        measure(KSPACE * (1 + echo + 2 * set_index), contrast=echo, set=set_index)
+        for set_index in (0, 1)
         for echo in (0, 1)
     ]
     raw = scan_of(parts, encoding(SPACE), sequenceParameters={"TE": [4.5, 9]})
@@ -306,3 +306,17 @@ def test_the_centre_that_siemens_readouts_name_beats_the_converter_s():
     scan = read_scan([scan_of(part, encoding(SPACE, lines=(0, 35, 24)), "SIEMENS")])
     np.testing.assert_array_equal(series_of(scan)[0].kspace[0, :, 12:], KSPACE[:, 12:].conj())
     assert "readouts' own" in scan.notes[0]
+
+
+@pytest.mark.parametrize("is_noise", [False, True])
+def test_phase_correction_echoes_align_a_turbo_spin_echo_s_train(is_noise):
+    errors = np.random.default_rng(0).uniform(-1, 1, (6, 2)) * [2, 0.1] * (not is_noise)
+    x, parts = np.arange(40) - 20, []
+    for echo, (offset, slope) in enumerate(errors):
+        kspace = coil_kspace(TRUTH * np.exp(1j * (offset + slope * x)), 6)
+        navigator = noisy(0 * kspace, 1, echo) if is_noise else kspace * 0.8**echo
+        parts.insert(echo, measure(navigator, centre(48, 1), flags=flag(24), segment=echo))
+        parts.append(measure(kspace, np.arange(48) // 8 == echo, segment=echo))
+    scan = read_scan([scan_of(parts, encoding(SPACE))])
+    assert error(frames_of(series_of(scan)[0])[0], TRUTH) < 0.003
+    assert ("skipped" if is_noise else "aligned") in scan.notes[0]

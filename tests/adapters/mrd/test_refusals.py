@@ -40,11 +40,6 @@ def test_what_the_header_describes(change, sections, cause):
     assert cause in refusal(scan_of(measure(KSPACE), encoding(SPACE) | change, **sections))
 
 
-def test_alternating_readouts_are_epi_whatever_the_header_says():
-    part = measure(KSPACE, flags=np.arange(64) % 2 * readouts.REVERSE)
-    assert "EPI" in refusal(scan_of(part, encoding(SPACE)))
-
-
 @pytest.mark.parametrize("echo_at", [0, 16])
 def test_spokes_and_spirals_under_a_flawless_cartesian_header(echo_at):
     spokes = np.repeat(np.roll(KSPACE[:, 32:33], echo_at - 16, 2), 64, 1)

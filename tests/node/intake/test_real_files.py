@@ -15,6 +15,8 @@ from tests.node.intake.ports import ended, listening
 from tests.peers import dciodvfy_errors
 
 SHAPES = {
+    "siemens_epi_2ch": (1, 80, 80),
+    "siemens_epi_labelled_cartesian_2ch": (1, 80, 80),
     "siemens_gre_2ch": (1, 160, 160),
     "siemens_gre_2ch_2rep": (2, 128, 128),
     "siemens_gre_partial_echo_1ch": (1, 512, 512),
@@ -27,8 +29,6 @@ SHAPES = {
     "sirf_simulated_grappa2_4ch": (1, 256, 256),
 }
 CAUSES = {
-    "siemens_epi_2ch": "EPI",
-    "siemens_epi_labelled_cartesian_2ch": "EPI",
     "siemens_spectroscopy_34ch": "spectroscopy",
     "pulseq_gre_3echo_1ch": "counters contradict",
     "pulseq_radial_labelled_cartesian_4ch": "radial",
