@@ -59,7 +59,8 @@ def test_images(data_dir, spool, tmp_path, name):
     assert (status, pixels.shape) == (0, SHAPES[name])
     assert ("orientation is unverified" in out) == bool(open_scan(path).scanner.vendor)
     assert not dciodvfy_errors(files[0])
-    other = magnitudes(streamed(path, spool))
+    (done,) = reconstruct_scan(open_scan(streamed(path, spool)), Options("sense"))
+    other = done.images.magnitudes
     np.testing.assert_allclose(other / other.max(), pixels / pixels.max(), atol=1e-4)
 
 
