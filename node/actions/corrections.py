@@ -24,6 +24,7 @@ from node.identity.matching import (
     check_characters,
     differences,
     is_legible,
+    is_one_name,
     personal_differences,
     with_order,
 )
@@ -285,14 +286,18 @@ def _doubts_of_order(header: Identity, order: Order) -> list[str]:
 
 def _doubts_of_typed(identity: Identity, orders: Sequence[Order]) -> list[str]:
     """One slip in an ID or an accession number would file the scan in a stranger's record."""
-    doubts = []
+    is_listed = any(order.identity.patient_id == identity.patient_id for order in orders)
+    study = {identity.accession, identity.study_uid} - {""}
     for theirs in (order.identity for order in orders):
+        is_other_person = bool(personal_differences(identity, theirs))
         if theirs.patient_id == identity.patient_id:
-            if personal_differences(identity, theirs):
-                doubts.append(f"the worklist has that ID for {describe(theirs)}")
-        elif {theirs.accession, theirs.study_uid} & {identity.accession, identity.study_uid} - {""}:
-            doubts.append(f"the worklist has that study for {describe(theirs)}")
-    return doubts[:1]
+            if is_other_person:
+                return [f"the worklist has that ID for {describe(theirs)}"]
+        elif study & {theirs.accession, theirs.study_uid}:
+            return [f"the worklist has that study for {describe(theirs)}"]
+        elif not (is_listed or is_other_person) and is_one_name(identity, theirs):
+            return [f"the worklist has that name under another ID: {describe(theirs)}"]
+    return []
 
 
 def _checked(typed: Mapping[str, Any]) -> dict[str, Any]:
@@ -353,7 +358,8 @@ def _orders_for(operator: Operator, key: str, request: Request) -> tuple[list[Or
     typed = _checked(request.typed)
     accession = typed.get("accession", header.identity.accession)
     by_accession = [{"accession": accession}] if accession else []
-    return gather(settings, earlier, [{"patient_id": typed["patient_id"]}, *by_accession])
+    queries = [{"patient_id": typed["patient_id"]}, *by_accession, {"day": header.day}]
+    return gather(settings, earlier, queries)
 
 
 def _unlikeliness(header: Header, order: Order) -> tuple[object, ...]:

@@ -1,6 +1,7 @@
 """Whose scan it is, by its header, its orders, and what operators have said of it and its exam."""
 
 from collections.abc import Collection, Sequence
+from datetime import timedelta
 
 from sqlalchemy import select, true
 from sqlalchemy.orm import Session
@@ -32,6 +33,7 @@ from node.records.tables import Scan, ScanIdentity
 from node.settings.file import Settings
 
 Relatives = Sequence[tuple[Link, ScanIdentity]]
+_MAX_EXPORT_DELAY = timedelta(days=14)
 
 
 def review(session: Session, settings: Settings, scan: Scan) -> None:
@@ -89,6 +91,7 @@ def decide(
             exam = [other for link, other in related if link >= Link.REPOSITIONED]
             _check_no_rival_left(header, departed(remembered([*exam, row]), orders))
         _check_not_overruled(session, row, identity, related)
+        _check_measurement_is_its_own(session, scan, header, identity)
         if doubt := known_patient_doubt(session, identity, {scan.id}):
             raise DoubtError(doubt)
         settle(session, scan, identity, source)
@@ -188,6 +191,27 @@ def _check_not_overruled(
         is_namesake = compare_names(given.patient_name, identity.patient_name) >= Agreement.NEARLY
         if is_namesake and given.patient_id != identity.patient_id:
             raise DoubtError(f"scan {other.scan_id} came with this name and ID, and got another ID")
+
+
+def _check_measurement_is_its_own(
+    session: Session, scan: Scan, header: Header, identity: Identity
+) -> None:
+    """A console can change a patient and export the data again. Only Siemens' ids show that."""
+    if not header.registration:
+        return
+    measurement_id = ScanIdentity.header["protocol"]["measurement_id"].as_string()
+    others = (
+        select(Scan.id)
+        .join(ScanIdentity)
+        .where(
+            Scan.received_at > scan.received_at - _MAX_EXPORT_DELAY,
+            Scan.id != scan.id,
+            measurement_id == header.protocol.measurement_id,
+            ScanIdentity.patient_id.not_in(["", identity.patient_id]),
+        )
+    )
+    if other := session.scalar(others.limit(1)):
+        raise DoubtError(f"scan {other} is the same measurement, and has another patient")
 
 
 def _check_frame_is_its_own(session: Session, header: Header, identity: Identity) -> None:

@@ -104,7 +104,7 @@ WORKLIST_RULE = (
     Rule("Birth date", _agrees_in("birth date"), f"{_OTHER} birth date than the scan"),
     Rule("Sex", _agrees_in("sex"), f"{_OTHER} sex than the scan"),
     Rule("Issuer", _agrees_in("issuer"), f"{_OTHER} issuer of the patient ID than the scan"),
-    Rule("Name", _has_name, "the patient's name is missing, or not the same as in the order"),
+    Rule("Name", _has_name, "the patient's name differs from the order's, or is incomplete"),
 )
 """The orders of the scan's patient ID go through these rows in turn, and one must be left."""
 

@@ -167,3 +167,11 @@ def test_another_persons_birth_date_and_order_do_not_pass_to_the_typed_patient(s
     site.run("scan", "assign", scan, "--patient-id", "00123", "--name", "Roe^Richard")
     given = site.scan(scan).identity.identity
     assert (given["birth_date"], given["sex"], given["accession"]) == (None, "", "")
+
+
+def test_a_slip_in_the_id_of_a_patient_on_the_days_list_needs_an_override(tmp_path, pacs):
+    pacs.add_order(PatientID="00123", PatientName="Doe^Jane")
+    with Site(tmp_path, pacs.address(), worklist=pacs.address()) as site:
+        slip = "scan", "assign", site.add(Identity()), "--patient-id", "123", "--name", "DOE^JANE"
+        assert "ID 00123" in site.run(*slip).err
+        assert site.run(*slip, "--override").status == 0

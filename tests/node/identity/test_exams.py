@@ -107,3 +107,12 @@ def test_a_long_cyrillic_name_reaches_the_pacs_whole(site, pacs):
     name = "Константинопольский^Александр^Петрович"
     site.reaches(site.add(Identity("7", name)), "delivered")
     assert pacs.datasets()[0].PatientName == name
+
+
+def test_a_measurement_that_comes_again_under_another_patient_is_held(site):
+    """Somebody has corrected the patient at the console, and exported the raw data once more."""
+    measurement = Protocol(measurement_id="45387_20_30_117")
+    first = site.add(protocol=measurement)
+    assert first in settled(site, OTHER, protocol=measurement).reason
+    for header in (PATIENT, OTHER):  # Other scanners' ids need not be unique.
+        assert settled(site, header, protocol=Protocol(measurement_id="1")).status == "settled"
