@@ -1,5 +1,6 @@
 """The threads that take a scan from its header and its images to every destination."""
 
+import logging
 from functools import partial
 from threading import Event
 
@@ -12,6 +13,7 @@ from node.delivery.committer import Committer
 from node.delivery.issuer import Issuer
 from node.delivery.rejections import Rejecter
 from node.delivery.sender import Sender
+from node.errors import DatabaseError
 from node.identity.assignments import assigned_in_lost_time
 from node.identity.deciding import recall
 from node.identity.resolver import Resolver
@@ -20,7 +22,9 @@ from node.records.database import Database
 from node.records.states import State
 from node.records.tables import Scan
 from node.settings.file import Settings
-from node.stage import Stage
+from node.stage import Stage, describe_for_log
+
+log = logging.getLogger(__name__)
 
 
 class Courier:
@@ -95,11 +99,16 @@ class Courier:
         for scan_id in assigned:
             self._recall(scan_id)
         for scan_id in scan_ids:
-            with self._database.write() as session:
-                scan = session.get_one(Scan, scan_id)
-                scan.is_verified = False
-                if gate.holds(self._settings, scan):
-                    gate.refresh(session, self._settings, scan)
+            try:
+                with self._database.write() as session:
+                    scan = session.get_one(Scan, scan_id)
+                    scan.is_verified = False
+                    if gate.holds(self._settings, scan):
+                        gate.refresh(session, self._settings, scan)
+            except DatabaseError:
+                raise
+            except Exception as error:  # One scan's records must not keep all others from leaving.
+                log.error("scan %s cannot be reviewed: %s", scan_id, describe_for_log(error))
 
     def _recall(self, scan_id: str) -> None:
         with self._database.write() as session:

@@ -13,6 +13,7 @@ from adapters.dicom.images import ImageSeries
 from adapters.mrd.io.client import send
 from adapters.scan import Identity, Protocol, Scanner
 from node.delivery import outbox
+from node.records.tables import Scan
 from recon_core.types import Frame
 from tests.images import AXIAL
 from tests.node import running
@@ -261,3 +262,12 @@ def test_a_doubtful_ai_series_stays_until_a_person_decides(
     sent = [conventional, doubtful] if decision == "release" else [conventional]
     assert conventional["method"] == "sense"
     assert uids_in(embedded_pacs) == running.uids_of({"series": sent})
+
+
+def test_a_held_scan_with_unreadable_records_keeps_no_other_from_leaving(tmp_path):
+    with Site(tmp_path) as site:
+        bad = site.add()
+    with site.database.write() as session:
+        session.get_one(Scan, bad).faults = [{"code": "unknown"}]
+    with Storescp(tmp_path) as pacs, Site(tmp_path, pacs.address()) as site:
+        site.reaches(site.add(), "delivered")
