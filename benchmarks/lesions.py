@@ -15,7 +15,7 @@ import torch
 
 from adapters.images.corpus import MANIFEST, read_corpus
 from benchmarks.bart import bart_version, run_bart
-from node.cli.research import progress_bar
+from node.cli.terminal import progress_bar
 from recon_core import Measurements, Options
 from recon_core.evaluation import lesions
 from recon_core.evaluation.cache import Cache

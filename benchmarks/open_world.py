@@ -8,8 +8,8 @@ import argparse
 from pathlib import Path
 
 from adapters.images.corpus import MANIFEST, read_corpus
-from node.cli.research import progress_bar
 from node.cli.research.train import train
+from node.cli.terminal import progress_bar
 from recon_core.evaluation import report
 from recon_core.evaluation.cache import Cache
 from recon_core.evaluation.cases import Case

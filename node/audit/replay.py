@@ -10,8 +10,9 @@ from adapters.dicom.images import ImageSeries
 from adapters.durable import file_sha256
 from node.errors import NodeError
 from node.pipeline import Finishing, reconstruct_scan
+from node.records.images import load_images
 from node.records.spool import Spool
-from node.records.tables import Reconstruction, Run, Scan
+from node.records.tables import Run, Scan
 from node.settings.file import Settings
 from node.settings.intake import ScannerEntry
 from node.worker.job import open_raw
@@ -73,20 +74,13 @@ def replay(
         ]
         if opened.noise_source != used["noise_source"]:
             changed.append(f"noise_source was {used['noise_source']}, is {opened.noise_source}")
-        then = _stored(settings.data_dir, row)
+        then = load_images(settings.data_dir, row)
         if then.facts.steps != done.images.facts.steps:
             changed.append(f"stages were {then.facts.steps}, are {done.images.facts.steps}")
         difference = _difference(then, done.images)
         yield Comparison(done.images.name, difference, changed)
     if rows:
         raise NodeError(f"the replay made {len(rows)} series fewer than the record holds")
-
-
-def _stored(data_dir: Path, row: Reconstruction) -> ImageSeries:
-    path = data_dir / row.file
-    if file_sha256(path) != row.file_sha256:
-        raise NodeError(f"{path} has changed since it was made")
-    return ImageSeries.load(path)
 
 
 def _difference(then: ImageSeries, now: ImageSeries) -> float:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from node.text import Section, as_text, printable
 
@@ -20,3 +22,18 @@ def print_sections(sections: Iterable[Section]) -> None:
         print(printable(section.title))
         print_table([section.header, *section.rows] if section.header else section.rows, indent=2)
         print()
+
+
+def progress_bar(quiet: bool = False, transient: bool = False) -> Progress:
+    """On standard error. A transient one leaves nothing behind, and shows only on a terminal."""
+    console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, soft_wrap=True)
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(elapsed_when_finished=True),
+        console=console,
+        speed_estimate_period=300,
+        transient=transient,
+        disable=transient and not console.is_terminal,
+    )

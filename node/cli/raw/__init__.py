@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.progress import Progress
 
 from adapters.scan import Scan
 from node.intake.converter import convert, converter_for
@@ -29,11 +27,6 @@ OptionalConfig = Annotated[
         help="A node's TOML file, for its scanners, converters, limits and method.",
     ),
 ]
-
-
-def progress_bar() -> Progress:
-    console = Console(stderr=True)
-    return Progress(console=console, transient=True, disable=not console.is_terminal)
 
 
 def settings_of(config: Path | None) -> Settings:

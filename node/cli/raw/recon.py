@@ -20,9 +20,9 @@ from node.cli.raw import (
     NoiseFile,
     OptionalConfig,
     opened_scan,
-    progress_bar,
     settings_of,
 )
+from node.cli.terminal import progress_bar
 from node.pipeline import Finishing, Reconstructed, reconstruct_scan, warnings_of
 from node.settings.scanners import is_verified
 from node.text import plural, printable
@@ -96,7 +96,7 @@ def _write(
     output.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=output) as unfinished:
         written, warnings = {}, []
-        with progress_bar() as bar:
+        with progress_bar(transient=True) as bar:
             advance = partial(bar.advance, bar.add_task("Reconstructing", total=scan.slice_count))
             for done in reconstruct(scan, progress=advance):
                 facts = done.images.facts

@@ -10,7 +10,8 @@ from adapters.mrd.io import client
 from adapters.mrd.io.files import open_file
 from adapters.mrd.limits import Limits
 from adapters.tls import Certificates
-from node.cli.raw import Group, RawFile, progress_bar
+from node.cli.raw import Group, RawFile
+from node.cli.terminal import progress_bar
 from node.errors import NodeError
 from node.text import printable
 
@@ -30,7 +31,7 @@ def send(
     if not raws:
         raise NodeError(f"the file has no group {group!r}")
     for raw in raws:
-        with progress_bar() as bar:
+        with progress_bar(transient=True) as bar:
             advance = partial(bar.advance, bar.add_task("Sending", total=len(raw.heads)))
             reply = client.send(raw, host, port, advance, tls)
         for text in reply.texts:

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated, cast
 import typer
 from rich.progress import Progress
 
-from node.cli.research import Device, Seed, progress_bar, read_files
+from node.cli.research import Device, Seed, read_files
+from node.cli.terminal import progress_bar
 from node.errors import NodeError
 from recon_core.types import METHODS, InputError, Method
 

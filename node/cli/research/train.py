@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.progress import Progress
 
-from node.cli.research import Device, Seed, progress_bar
+from node.cli.research import Device, Seed
+from node.cli.terminal import progress_bar
 from node.errors import NodeError
 
 if TYPE_CHECKING:
