@@ -1,5 +1,7 @@
 """Reading HDF5, which must be sound and must not reach into other files."""
 
+import gc
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -23,6 +25,7 @@ _BUILT_IN_FILTERS = {
 _BLOCK = 256
 # A file up to this size is read once and kept. A larger one is read again, piece by piece.
 _KEEP_BYTES = 512 << 20
+_READING = threading.Lock()
 
 
 @contextmanager
@@ -85,7 +88,7 @@ class Hdf5Scan(RawScan):
         file_size = unread = group.file.id.get_filesize()
         heads = [np.zeros(0, HEAD)]
         for start in range(0, len(table), _BLOCK):
-            block = table[start : start + _BLOCK]
+            block = _read_rows(table, slice(start, start + _BLOCK))
             heads.append(block["head"].astype(HEAD))
             unread -= _checked_size(heads[-1], block)
             if unread < 0:
@@ -99,8 +102,20 @@ class Hdf5Scan(RawScan):
             return [self._kept[row] for row in rows]
         wanted, order = np.unique(rows, return_inverse=True)
         with refusing_damage():
-            found = _records(self._table[wanted])
+            found = _records(_read_rows(self._table, wanted))
         return [found[index] for index in order]
+
+
+def _read_rows(table: h5py.Dataset, rows: slice | Rows) -> NDArray[np.void]:
+    """HDF5 crashes if the garbage collector closes an old handle while it converts the samples."""
+    with _READING:
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return table[rows]
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
 def _is_readout_table(table: h5py.Dataset) -> bool:

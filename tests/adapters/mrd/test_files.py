@@ -1,4 +1,5 @@
 import subprocess
+import sys
 import tracemalloc
 
 import h5py
@@ -211,3 +212,26 @@ def test_mrd_version_2_is_named_in_hdf5_too(tmp_path):
         file.create_group("Mrd")["$yardl_schema"] = "{}"
     with pytest.raises(RefusedError, match="MRD version 2"):
         open_file(tmp_path / "scan.h5", DEFAULT_LIMITS)
+
+
+COLLECTING = """
+import gc, sys
+from pathlib import Path
+from adapters.mrd.io.files import open_file
+from adapters.mrd.limits import Limits
+gc.freeze()
+for allocations in range(1, 200):
+    gc.disable()
+    gc.collect()
+    cycle = [open_file(Path(sys.argv[1]), Limits())]
+    cycle.append(cycle)
+    del cycle
+    gc.set_threshold(gc.get_count()[0] + allocations)
+    gc.enable()
+    open_file(Path(sys.argv[1]), Limits())
+"""
+
+
+def test_collecting_an_old_handle_at_any_moment_does_not_crash_a_read(tmp_path):
+    path = RAW.take(range(4)).save(tmp_path / "scan.h5")
+    subprocess.run([sys.executable, "-c", COLLECTING, path], check=True)
