@@ -8,10 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol, Self
 
+from node.console.handle import ConsoleProcess
 from node.delivery.courier import Courier
 from node.errors import DamagedError, DatabaseError, NodeError
 from node.intake.listener import MrdListener
 from node.intake.watch import WatchFolder
+from node.monitoring.alerts import alert_stages
 from node.monitoring.server import MonitoringServer
 from node.records.database import Database
 from node.records.events import record
@@ -111,6 +113,8 @@ class Service:
         parts: list[_Part] = [courier, *own]
         if settings.monitoring:
             parts.append(MonitoringServer(settings.monitoring, settings, database))
+        self.console = ConsoleProcess(settings.console, settings) if settings.console else None
+        parts += filter(None, [self.console, *alert_stages(settings, database)])
         parts.append(Stage("health", lambda: lock.note(self._problems())))
 
         self._record("node_started", {"software": SOFTWARE, "settings": settings.for_audit()})
@@ -131,5 +135,6 @@ class Service:
         troubles = [(stage.name, stage.trouble) for stage in self._stages]
         troubles.append((self._dispatcher.name, self._dispatcher.postponed))
         troubles.append((self.listener.name, self.listener.refusals))
+        troubles.append(("console", self.console.problem if self.console else None))
         troubles += [(f"spool/{name}", "it cannot be read") for name in self._registrar.unreadable]
         return [f"{name}: {trouble}" for name, trouble in troubles if trouble]

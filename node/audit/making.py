@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from node.audit.pictures import method_title
 from node.records.outliers import MEASURES
 from node.records.tables import Reconstruction
 from recon_core.types import AI_METHODS
@@ -15,20 +16,27 @@ def making_of(rows: list[Reconstruction]) -> Iterator[str]:
     else:
         yield "The scanner measured all of the data for a full image."
     for row in rows:
+        method = method_title(row.method)
         if row.method in AI_METHODS:
-            yield " ".join([_ai_method(row), *_calibration(row)])
+            yield " ".join([_ai_method(row, method), *_calibration(row)])
         else:
-            yield f"The conventional image was made by {row.method}, which uses no trained model."
-        if row.outliers:
-            odd = " and ".join(MEASURES[name].title for name in row.outliers)
-            yield f"In its {odd}, it is unlike earlier scans of this scanner and protocol."
+            yield f"The conventional image was made by {method}, which uses no trained model."
+    yield from oddities(rows)
 
 
-def _ai_method(row: Reconstruction) -> str:
+def oddities(rows: list[Reconstruction]) -> Iterator[str]:
+    """What stands out in these rows of one run."""
+    if odd := dict.fromkeys(MEASURES[name].title for row in rows for name in row.outliers):
+        yield f"In its {' and '.join(odd)}, it is unlike earlier scans of this protocol."
+    if rows and (dead := rows[0].run.settings.get("dead_channels")):
+        yield f"The coil gave no signal from {', '.join(dead)}."
+
+
+def _ai_method(row: Reconstruction, method: str) -> str:
     if not row.model_sha256:
-        return f"The AI image was made by {row.method}, a network fitted to this scan alone."
+        return f"The AI image was made by {method}, a network fitted to this scan alone."
     return (
-        f"The AI image was made by {row.method}. It joins the measured data with what the model "
+        f"The AI image was made by {method}. It joins the measured data with what the model "
         f"“{row.model_name}” ({row.model_sha256[:12]}) has learned from other images."
     )
 

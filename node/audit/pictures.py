@@ -1,7 +1,6 @@
 """Stored images as a page shows them, in the console and in the audit's report."""
 
 import io
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +12,14 @@ from recon_core.types import Geometry, Vector
 
 # A direction's smaller parts get a letter too, from about 15° on.
 _MIN_OBLIQUE_PART = 0.25
-
-
-def load_images(data_dir: Path, row: Reconstruction) -> ImageSeries:
-    return ImageSeries.load(data_dir / row.file)
+_METHOD_TITLES = {
+    "biasrecon": "BiasRecon",
+    "sense": "SENSE",
+    "dds": "DDS",
+    "tv": "total variation",
+    "convdecoder": "ConvDecoder",
+    "modl": "MoDL",
+}
 
 
 def series_of(run: Run) -> list[list[Reconstruction]]:
@@ -27,8 +30,12 @@ def series_of(run: Run) -> list[list[Reconstruction]]:
     return list(by_index.values())
 
 
+def method_title(method: str) -> str:
+    return _METHOD_TITLES.get(method, method)
+
+
 def caption(facts: SeriesFacts) -> str:
-    return f"{'AI' if facts.is_ai else 'Conventional'}: {facts.provenance.method}"
+    return f"{'AI' if facts.is_ai else 'Conventional'}: {method_title(facts.provenance.method)}"
 
 
 def aspect(images: ImageSeries) -> float:

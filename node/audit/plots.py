@@ -10,6 +10,7 @@ import matplotlib
 import numpy as np
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator
 from sqlalchemy import Row
 
@@ -21,7 +22,7 @@ _STYLE: dict[Any, Any] = {
     **dict.fromkeys(
         ["text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"], _INK
     ),
-    "axes.prop_cycle": matplotlib.cycler(color=[_ACCENT, "#cf8a1b", "#8a6fd1", "#4a9d5b"]),
+    "axes.prop_cycle": cycler("color", [_ACCENT, "#cf8a1b", "#8a6fd1", "#4a9d5b"]),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -30,7 +31,7 @@ _STYLE: dict[Any, Any] = {
     "grid.color": _INK,
     "grid.alpha": 0.2,
 }
-_WHOLE_MARKERS = {"clip_on": False, "in_layout": False}
+_WHOLE_MARKERS: dict[str, Any] = {"clip_on": False, "in_layout": False}
 _FIT_TITLES = {"delta": "δ", "gamma": "γ", "fpc_loss": "FPC loss", "rpa_loss": "RPA loss"}
 _turn = threading.Lock()
 
@@ -81,7 +82,7 @@ def drift_png(points: Sequence[Row[Any]]) -> bytes:
             axes.plot(times[is_odd], values[name][is_odd], "X", color=_ALARM, **_WHOLE_MARKERS)
             axes.set_title(MEASURES[name].title)
             axes.set_ylim(0, 1.15 * np.nanmax(values[name], initial=0) or 1)
-            margin = max((times.max() - times.min()) / 25, np.timedelta64(5, "m"))
+            margin = max((times.max() - times.min()) / 25, np.timedelta64(5, "s"))
             axes.set_xlim(times.min() - margin, times.max() + margin)
             axes.xaxis.set_major_locator(days := AutoDateLocator(minticks=3, maxticks=8))
             axes.xaxis.set_major_formatter(ConciseDateFormatter(days))

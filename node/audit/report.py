@@ -9,6 +9,7 @@ from node.audit import account, pictures
 from node.audit.making import making_of
 from node.audit.pages import data_url, render
 from node.audit.plots import fit_curves, fit_png
+from node.records.images import load_images
 from node.records.masks import unpack_mask
 from node.records.tables import Reconstruction, Run, Scan
 from node.text import Section
@@ -52,7 +53,7 @@ def report(scan: Scan, data_dir: Path) -> str:
 
 
 def _view(run: Run, rows: list[Reconstruction], data_dir: Path, max_frames: int) -> View:
-    stacks = [pictures.load_images(data_dir, row) for row in rows]
+    stacks = [load_images(data_dir, row) for row in rows]
     first = stacks[0]
     captions = [pictures.caption(stack.facts) for stack in stacks]
     if len(stacks) == 2:

@@ -30,6 +30,7 @@ COMMANDS = {
     ),
     "audit": ("scans.audit", "Find out how each image was made."),
     "scan": ("scans.scan", "Assign, retry, reprocess, resend or cancel a scan."),
+    "user": ("user", "Add, list or change the console's accounts."),
     "backup": ("admin", "Copy the records and files of a node, also while it runs."),
     "train": ("research.train", "Train a prior."),
     "evaluate": ("research.evaluate", "Compare reconstruction methods on fully sampled data."),

@@ -24,6 +24,7 @@ def init(
     port: Annotated[int, typer.Option(min=1, max=65535, help="Its DICOM port.")] = 4242,
     ae_title: Annotated[str, typer.Option(help="Its AE title.")] = "ORTHANC",
     mrd_port: Annotated[int, typer.Option(min=1, max=65535, help="The port for scanners.")] = 9002,
+    console_port: Annotated[int, typer.Option(min=1, max=65535, help="The console's port.")] = 9080,
     data_dir: Annotated[
         Path | None, typer.Option(help="Default: biasrecon-data, beside the file.")
     ] = None,
@@ -36,6 +37,7 @@ def init(
         data_dir=data_dir.expanduser().absolute() if data_dir else "biasrecon-data",
         watch=watch.expanduser().absolute() if watch else "raw-export",
         mrd_port=mrd_port,
+        console_port=console_port,
         host=host,
         port=port,
         ae_title=ae_title,
@@ -45,7 +47,7 @@ def init(
     config.write_text(text, "utf-8")
     try:
         settings = load_settings(config)
-        assert settings.watch
+        assert settings.watch and settings.console
         settings.watch.path.mkdir(parents=True, exist_ok=True)
     except (NodeError, OSError):
         config.unlink()
@@ -53,8 +55,9 @@ def init(
     option = f"--config {shlex.quote(str(config))}"
     print(f"Wrote {config}. Next:")
     print(f"  biasrecon check {option}")
+    print(f"  biasrecon user add NAME --role admin {option}")
     print(f"  biasrecon serve {option}")
-    print(f"Then copy a raw file into {settings.watch.path}")
+    print(f"Then copy a raw file into {settings.watch.path}, and open {settings.console.address}")
 
 
 def check(config: Config) -> None:

@@ -17,6 +17,7 @@ from node.records.states import IN_PROGRESS, State
 from node.records.tables import Scan
 from node.service import Service
 from node.settings.file import Settings, load_settings
+from recon_core.types import ComplexArray
 
 ACCELERATION = 4
 CONFIG_FILE, PICTURE_FILE, RAW_FILE = "biasrecon.toml", "before-after.png", "scan.h5"
@@ -50,18 +51,17 @@ def demo_settings(folder: Path) -> Settings:
 def run_demo(folder: Path, tell: Callable[[str], None]) -> tuple[str, list[Score]]:
     """Fills the new folder `folder`. Returns the scan's id, and how close each image came."""
     with EmbeddedPacs(folder / "pacs") as pacs:
-        config = _CONFIG.format(pacs=pacs, **_free_ports("listener", "reports"))
+        config = _CONFIG.format(pacs=pacs, **free_ports("listener", "reports"))
         (folder / CONFIG_FILE).write_text(config)
         settings = demo_settings(folder)
         with Service(settings) as node:
             tell(f"Started a PACS on port {pacs.port} and a node on port {node.listener.port}")
             # Imported while the worker loads its own copy of torch.
-            from recon_core.simulation import demo_kspace, masks
+            from recon_core.simulation import demo_kspace
 
             full = demo_kspace()
             slices, coils, lines, samples = full.shape
-            centre = masks.calibration_lines(lines, ACCELERATION)
-            measured = full * masks.uniform_lines(lines, ACCELERATION, centre)[:, None]
+            measured = undersampled(full)
             raw = compose(
                 measured,
                 identity=Identity("DEMO-001", "Phantom^Head", date(1990, 1, 1), "O"),
@@ -75,12 +75,20 @@ def run_demo(folder: Path, tell: Callable[[str], None]) -> tuple[str, list[Score
                 f"{coils} coils, {ACCELERATION}× accelerated"
             )
             scan_id = node.spool.ids()[0]
-            _wait_until_committed(node.database, scan_id)
+            wait_for(node.database, scan_id, State.COMMITTED)
             tell("Reconstructed it; the PACS has stored the images and vouched for them")
     return scan_id, draw_comparison(full, measured, folder / "pacs", folder / PICTURE_FILE)
 
 
-def _free_ports(*names: str) -> dict[str, int]:
+def undersampled(full: ComplexArray) -> ComplexArray:
+    from recon_core.simulation import masks
+
+    lines = full.shape[-2]
+    centre = masks.calibration_lines(lines, ACCELERATION)
+    return full * masks.uniform_lines(lines, ACCELERATION, centre)[:, None]
+
+
+def free_ports(*names: str) -> dict[str, int]:
     servers = {name: socket.create_server(("127.0.0.1", 0)) for name in names}
     ports = {name: server.getsockname()[1] for name, server in servers.items()}
     for server in servers.values():
@@ -88,15 +96,16 @@ def _free_ports(*names: str) -> dict[str, int]:
     return ports
 
 
-def _wait_until_committed(database: Database, scan_id: str) -> None:
+def wait_for(database: Database, scan_id: str, state: State) -> None:
+    """Raises NodeError if the scan stops anywhere else."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while time.monotonic() < deadline:
         database.moved.clear()
         with database.read() as session:
             scan = session.get(Scan, scan_id)
-        if scan and scan.state == State.COMMITTED:
+        if scan and scan.state == state:
             return
         if scan and scan.state not in (*IN_PROGRESS, State.DELIVERING, State.DELIVERED):
-            raise NodeError(f"the demo scan is {scan.state}: {scan.error}")
+            raise NodeError(f"a demo scan is {scan.state} and not {state}: {scan.error}")
         database.moved.wait(1)
-    raise NodeError(f"the demo scan did not reach the PACS within {_PATIENCE_SECONDS} s")
+    raise NodeError(f"a demo scan was not {state} within {_PATIENCE_SECONDS} s")

@@ -18,10 +18,12 @@ from adapters.pacs.peer import PeerError, RejectedError, UnreachableError
 from adapters.pacs.worklist import find_orders
 from node.errors import NewDatabaseError, NodeError
 from node.intake.listing import Listing
+from node.monitoring.alerts import Recipient
 from node.peers import dicom_peer, report_listener, web_peer
 from node.records.database import Database
 from node.records.lock import problems_of_running_node
 from node.settings.base import Endpoint, is_loopback
+from node.settings.console import Console, Notification
 from node.settings.delivery import Destination, Worklist
 from node.settings.file import Settings
 from node.settings.intake import Watch
@@ -38,6 +40,10 @@ def checks(settings: Settings) -> Iterator[tuple[str, Check]]:
     yield "listener", partial(_port, settings, settings.listener)
     if settings.monitoring:
         yield "monitoring", partial(_port, settings, settings.monitoring)
+    if settings.console:
+        yield "console", partial(_console, settings, settings.console)
+    for number, notification in enumerate(settings.notifications, 1):
+        yield f"alerts {number}", partial(_alerts, settings, notification)
     if settings.watch:
         yield "watch folder", partial(_watch, settings.watch, settings.data_dir)
     if settings.worklist:
@@ -85,6 +91,15 @@ def _port(settings: Settings, endpoint: Endpoint) -> str:
         return f"{address}; the node is running"
     endpoint.listen().close()
     return f"{address} is free"
+
+
+def _console(settings: Settings, console: Console) -> str:
+    console.tls_context()
+    return _port(settings, console)
+
+
+def _alerts(settings: Settings, entry: Notification) -> str:
+    return f"Apprise knows the url, as {Recipient(entry, settings).service}; nothing was sent"
 
 
 def _watch(watch: Watch, data_dir: Path) -> str:

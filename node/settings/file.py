@@ -20,6 +20,7 @@ from pydantic_settings import (
 
 from node.errors import NodeError
 from node.settings.base import SCRATCH, ConfigPath, config_folder
+from node.settings.console import Console, Notification
 from node.settings.delivery import Destination, Dicom, Rule, Worklist, check_routing
 from node.settings.intake import Limits, Listener, ScannerEntry, Watch
 from node.settings.sections import Cluster, Monitoring, Reconstruction, Storage
@@ -56,6 +57,8 @@ class Settings(BaseSettings):
     rules: tuple[Rule, ...] = ()
     storage: Storage = Storage()
     monitoring: Monitoring | None = None
+    console: Console | None = None
+    notifications: tuple[Notification, ...] = ()
 
     @property
     def scratch_dir(self) -> Path:

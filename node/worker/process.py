@@ -1,6 +1,5 @@
 """The worker process's own loop. It is started by `node.worker.handle`."""
 
-import os
 import signal
 import sys
 import threading
@@ -8,14 +7,14 @@ from multiprocessing.connection import Connection
 
 import recon_core
 from node.settings.file import Settings
-from node.startup import loading_for_good, start_logging
+from node.startup import exit_with_node, loading_for_good, start_logging
 from node.worker.job import run_job
 from node.worker.messages import Postponed, Progress
 
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_node, daemon=True).start()
+    exit_with_node()
     start_logging()
     node = Connection(int(sys.argv[1]))
     turn = threading.Lock()
@@ -37,12 +36,6 @@ def main() -> None:
             tell(run_job(node.recv(), settings, tell))
     except (EOFError, ConnectionError):
         return
-
-
-def _exit_with_node() -> None:
-    """Standard input ends when the node does, however it died."""
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -34,6 +34,7 @@ def test_the_example_is_what_init_writes():
         data_dir=settings.data_dir,
         watch=settings.watch.path,
         mrd_port=9002,
+        console_port=9080,
         host="127.0.0.1",
         port=4242,
         ae_title="ORTHANC",

@@ -23,7 +23,8 @@ def node(tmp_path_factory):
     steps = blocks(section("docs/install.md", "A first scan into your PACS"), "sh")
     prepare, serve, copy, look = steps
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    shell = {"cwd": folder, "env": os.environ | {"PATH": path, "BIASRECON_LISTENER__PORT": port}}
+    ports = {"BIASRECON_LISTENER__PORT": port, "BIASRECON_CONSOLE__PORT": str(free_port())}
+    shell = {"cwd": folder, "env": os.environ | {"PATH": path} | ports}
     log = folder / "log"
 
     def run(step):

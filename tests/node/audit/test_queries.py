@@ -107,7 +107,7 @@ def test_the_report_is_one_page_that_loads_nothing(clinic, tmp_path):
         return (tmp_path / "page.html").read_text()
 
     text = page(clinic.ai)
-    for part in ("AI: biasrecon", "sense", "difference", "sampling mask", "has learned", "To pacs"):
+    for part in ("AI: BiasRecon", "SENSE", "difference", "sampling mask", "has learned", "To pacs"):
         assert part in text
     assert set(re.findall(r'(?:src|href)="(\w+)', text)) == {"data"}
     assert "<script>alert" not in page(clinic.plain) and "&lt;script&gt;" in page(clinic.plain)

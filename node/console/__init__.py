@@ -1,0 +1,1 @@
+"""The web console. It words what `node.actions` and the queries decide."""
