@@ -32,10 +32,12 @@ from node.identity.names import Agreement, are_strangers, compare_names, is_stan
 from node.identity.orders import gather, queries_for, remembered
 from node.identity.settling import identity_row
 from node.records.columns import now
+from node.records.deliveries import current_deliveries
 from node.records.events import record
 from node.records.search import find_scan
 from node.records.states import IdentityState
 from node.records.tables import Scan, ScanIdentity
+from node.settings.file import Settings
 
 
 @dataclass(frozen=True)
@@ -150,9 +152,11 @@ def assign(operator: Operator, key: str, request: Request, *, seen: str | None =
         covered = [session.get_one(Scan, key) for key in proposal.covered]
         changed = [one for one in covered if not _has(identity_row(one), proposal.identity)]
         kept = Assignment(identity=proposal.identity, covers_exam=request.exam, by=name, at=now())
+        served = {one.id: _destinations(settings, one) for one in changed}
         for one in covered:
             settling.settle(session, one, proposal.identity, "operator", name, request.exam)
         for one in filter(gate.can_release, changed):
+            one.to_issue = sorted({*one.to_issue, *served[one.id]})
             gate.release(session, settings, one, name)
         for other in (session.get_one(Scan, key) for key in proposal.others):
             if request.exam and _is_in_doubt(identity_row(other), scan, former_study):
@@ -235,6 +239,12 @@ def _propose(
     version = derive_uid(identity, doubts, covered, standing)
     found = differences(header, identity)
     return Proposal(identity, found, doubts, covered, others, outage, version)
+
+
+def _destinations(settings: Settings, scan: Scan) -> set[str]:
+    """Those that have the scan, also if a resend and no rule sent it there."""
+    names = {delivery.destination for delivery in current_deliveries(scan)}
+    return set(filter(settings.destination, names))
 
 
 def _has(row: ScanIdentity, identity: Identity) -> bool:

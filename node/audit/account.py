@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 
 from node.records.outliers import MEASURES
-from node.records.tables import Delivery, Event, Reconstruction, Run, Scan, Series
+from node.records.tables import Delivery, Event, Reconstruction, Removal, Run, Scan, Series
 from node.text import Section, as_text, plural
 
 _KEPT = {True: "; kept", False: "; not kept", None: ""}
@@ -96,7 +96,14 @@ def _series_section(series: Series) -> Section:
     }
     section = _facts(f"DICOM series {series.number}: {series.description}", facts)
     deliveries = [(f"To {d.destination}", _delivery(d)) for d in series.deliveries]
-    return Section(section.title, [*section.rows, *deliveries])
+    removals = [(f"Remove from {task.destination}", _removal(task)) for task in series.removals]
+    return Section(section.title, [*section.rows, *deliveries, *removals])
+
+
+def _removal(task: Removal) -> str:
+    done = f"confirmed {as_text(task.confirmed_at)} by {task.confirmed_by}"
+    state = done if task.confirmed_at else "open"
+    return f"{state}; sent as {task.patient_name}, ID {task.patient_id}"
 
 
 def _delivery(delivery: Delivery) -> str:

@@ -20,6 +20,7 @@ _EVERYTHING = (
     selectinload(Scan.events),
     selectinload(Scan.runs).selectinload(Run.reconstructions),
     selectinload(Scan.series).selectinload(Series.images),
+    selectinload(Scan.series).selectinload(Series.removals),
     selectinload(Scan.series).selectinload(Series.deliveries).selectinload(Delivery.images),
 )
 _SCAN = (
@@ -165,6 +166,7 @@ def _series(series: Series) -> Json:
             }
             for delivery in series.deliveries
         ],
+        "removals": [_columns(task, "series_id") for task in series.removals],
     }
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from datetime import timedelta
+from itertools import takewhile
 from pathlib import Path
 from threading import Event
 
@@ -90,7 +91,8 @@ class Sender:
 
     def _send(self, delivery_id: int, folder: Path, images: Sequence[Row]) -> None:
         ids = {image.uid: image.id for image in images}
-        files = ((image.uid, read_checked(folder / image.file, image.sha256)) for image in images)
+        wanted = takewhile(lambda _: self._is_pending(delivery_id), images)
+        files = ((image.uid, read_checked(folder / image.file, image.sha256)) for image in wanted)
         heard: dict[int, Answer] = {}
         recorded_at = time.monotonic()
         try:
@@ -105,6 +107,11 @@ class Sender:
                         heard, recorded_at = {}, time.monotonic()
         finally:
             self._record(delivery_id, heard)
+
+    def _is_pending(self, delivery_id: int) -> bool:
+        """Asked before each image, so that a correction or a hold stops the very next one."""
+        with self._database.read() as session:
+            return session.scalar(select(Delivery.state).filter_by(id=delivery_id)) == "pending"
 
     def _answers(self, files: Iterator[tuple[str, bytes]]) -> Generator[Answer, None, None]:
         if self._destination.url:

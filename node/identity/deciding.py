@@ -18,8 +18,8 @@ from node.identity.exam import (
 )
 from node.identity.matching import (
     DoubtError,
+    check_header,
     fits,
-    from_header,
     from_orders,
     is_one_name,
     personal_differences,
@@ -83,8 +83,9 @@ def decide(
             _check_frame_is_its_own(session, header, assigned)
             settle(session, scan, assigned, "operator", covers_exam=True)
             return
-        if orders is None or not header.patient_id:
-            identity, source = from_header(header.identity), "header"
+        check_header(header.identity, has_worklist=orders is not None)
+        if orders is None:
+            identity, source = header.identity, "header"
         else:
             orders = _exams_orders(header, orders, related)
             identity, source = from_orders(header, orders), "worklist"

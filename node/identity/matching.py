@@ -109,18 +109,20 @@ WORKLIST_RULE = (
 """The orders of the scan's patient ID go through these rows in turn, and one must be left."""
 
 
-def from_header(header: Identity) -> Identity:
-    check_characters(header)
+def check_header(header: Identity, has_worklist: bool) -> None:
+    """Raises DoubtError or RefusedError for a header that no order could make good."""
     if is_stand_in(header.patient_id):
         raise DoubtError("the scan names no patient ID")
-    if is_stand_in(header.patient_name):
+    if has_worklist:  # The order gives the rest.
+        header = Identity(header.patient_id, accession=header.accession)
+    elif is_stand_in(header.patient_name):
         raise DoubtError("the scan has a patient ID but no patient's name, or a stand-in for one")
-    return header
+    text.check_identity(header)
+    check_characters(header)
 
 
 def from_orders(header: Header, orders: Sequence[Order]) -> Identity:
     """The identity that the one fitting order gives. `orders` are those of the header's ID."""
-    check_characters(replace(header.identity, patient_name=""))
     if not orders:
         raise DoubtError(_NONE)
     for rule in WORKLIST_RULE:

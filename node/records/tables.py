@@ -181,7 +181,7 @@ class Removal(Table):
     """The task is open until then."""
     confirmed_by: Mapped[str | None]
 
-    series: Mapped["Series"] = relationship()
+    series: Mapped["Series"] = relationship(back_populates="removals")
 
 
 class Event(Table):
@@ -282,6 +282,7 @@ class Series(Table):
     deliveries: Mapped[list["Delivery"]] = relationship(
         back_populates="series", order_by="Delivery.id"
     )
+    removals: Mapped[list["Removal"]] = relationship(back_populates="series", order_by="Removal.id")
 
 
 class Image(Table):

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
 
-from adapters.dicom.text import check_identity
 from adapters.scan import Identity, Protocol, RefusedError, Scan, Scanner
 from node import gate
 from node.cli.raw import Group, NoiseFile, OptionalConfig, RawFile, opened_scan, settings_of
+from node.identity.matching import DoubtError, check_header
 from node.pipeline import describe_file
 from node.records import tables
 from node.settings.delivery import rule_for
@@ -80,12 +80,10 @@ def _outcome(scan: Scan, settings: Settings, is_configured: bool) -> Lines:
 
 def _as_row(scan: Scan, settings: Settings) -> tables.Scan:
     """The row that the node would have, as far as the file alone tells."""
-    identity, doubt = scan.identity, None
-    if not (identity.patient_id and (identity.patient_name or settings.worklist)):
-        doubt = "the header does not name the patient"
+    doubt = None
     try:
-        check_identity(identity)
-    except RefusedError as error:
+        check_header(scan.identity, has_worklist=settings.worklist is not None)
+    except (DoubtError, RefusedError) as error:
         doubt = str(error)
     return tables.Scan(
         identity=tables.ScanIdentity(status="held" if doubt else "pending", reason=doubt),

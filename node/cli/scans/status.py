@@ -7,6 +7,7 @@ import typer
 from sqlalchemy import func, select
 
 from node import gate
+from node.actions.removals import open_removals
 from node.audit.export import to_json
 from node.cli.options import AsJson, Config
 from node.cli.terminal import print_table
@@ -41,11 +42,13 @@ def status(
     database = Database(settings)
     now = take_status(settings, database)
     waiting, errors = _reasons(settings, database) if now.scans else ([], {})
+    to_remove = _to_remove(database) if now.open_removals else []
     if as_json:
-        reasons = {"need_a_person": waiting, "destination_errors": errors}
+        reasons = {"need_a_person": waiting, "destination_errors": errors, "to_remove": to_remove}
         print(to_json({"healthy": now.healthy} | asdict(now) | reasons))
     else:
         _print(now, waiting, errors)
+        _print_removals(to_remove)
     if check and not now.healthy:
         raise NodeError("; ".join(now.problems) or "the node is not running")
 
@@ -59,6 +62,27 @@ def _reasons(settings: Settings, database: Database) -> tuple[list[Json], dict[s
         waiting = [_waiting(settings, scan) for scan in session.scalars(stuck)]
         errors = session.execute(failing.group_by(Delivery.destination))
         return waiting, {name: error for name, error in errors if error}
+
+
+def _to_remove(database: Database) -> list[Json]:
+    with database.read() as session:
+        return [
+            {
+                "id": task.series.scan_id,
+                "destination": task.destination,
+                "patient_id": task.patient_id,
+                "patient_name": task.patient_name,
+                "series_uid": task.series.uid,
+            }
+            for task in open_removals(session)[-_MAX_LISTED:]
+        ]
+
+
+def _print_removals(tasks: list[Json]) -> None:
+    if tasks:
+        print()
+        header = "TO REMOVE", "FROM", "SENT AS ID", "NAME", "SERIES"
+        print_table([header, *(list(task.values()) for task in tasks)])
 
 
 def _waiting(settings: Settings, scan: Scan) -> Json:

@@ -13,6 +13,8 @@ from node.errors import StaleError
 from node.records.tables import Scan
 from tests.images import PATIENT
 from tests.node.courier import Site
+from tests.peers import Storescp
+from tests.scripted_pacs import ScriptedPacs
 
 JANE = "--patient-id", "00123", "--patient-name", "Doe^Jane"
 RICHARD = "--patient-id", "456", "--patient-name", "Roe^Richard"
@@ -169,3 +171,31 @@ def test_an_override_covers_only_what_the_person_saw(site):
     assert whose(site, scan, mate) == ["00123"] * 2
     seen = corrections.propose(operator, scan, request)
     assert corrections.assign(operator, scan, request, seen=seen.version).covered == [scan, mate]
+
+
+def test_no_image_follows_the_one_in_flight_at_a_correction(tmp_path):
+    def correct_at_the_second(number):
+        if number == 1:
+            assign(site, scan, *RICHARD)
+        return 0
+
+    with ScriptedPacs(correct_at_the_second) as pacs:
+        site = Site(tmp_path, pacs.address())
+        scan = site.add(shape=(6, 8, 8))
+        with site:
+            site.reaches(scan, "delivered")
+    assert len(pacs.received) == 2 + 12
+
+
+def test_a_destination_outside_the_rules_gets_the_corrected_images_too(tmp_path, pacs):
+    rules = [{"destinations": ["pacs"]}]
+    with (
+        Storescp(tmp_path) as other,
+        Site(tmp_path, pacs.address(), other.address(name="other"), rules=rules) as site,
+    ):
+        scan = site.reaches(site.add(), "delivered").id
+        site.run("scan", "resend", scan, "--destination", "other")
+        site.reaches(scan, "delivered")
+        assign(site, scan, *RICHARD)
+        site.reaches(scan, "delivered")
+        assert sorted(image.PatientID for image in other.datasets()) == ["00123"] * 6 + ["456"] * 6

@@ -38,6 +38,7 @@ def test_a_reprocessed_duplicate_and_a_later_scan_follow_the_correction(site, em
         site.wait(later, "delivered")
         site.deliver(tiny_scan(2, patient=JANE))
         assert site.run("audit", "verify").status == 0
+        assert "open; sent as Doe^Jane, ID 00123" in site.run("audit", "show", original).out
     assert series_by_patient(embedded_pacs) == ["00123", *["456"] * 5]
 
 

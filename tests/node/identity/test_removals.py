@@ -33,7 +33,7 @@ def test_wrong_images_are_an_open_task_until_a_person_confirms(tmp_path, pacs, d
         scan = corrected(site)
         for old in ("--patient", "00123"), ("--accession", "A1"), ("--name", "jane doe"):
             assert scan in site.run("audit", "list", *old).out
-        assert "To remove" in site.run("status").out
+        assert site.run("status").out.count(f"{scan}  ") == 2
         listed = site.run("scan", "removals").out
         assert listed.count("in study 1.2.9") == listed.count("Doe^Jane, ID 00123") == 2
         assert notes_in(pacs) == []
@@ -43,7 +43,7 @@ def test_wrong_images_are_an_open_task_until_a_person_confirms(tmp_path, pacs, d
         assert site.run("scan", "confirm-removal", "1.2.9", "--by", "Ann").status == 0
         assert [event.actor[:3] for event in site.events("removal confirmed")] == ["Ann"] * 2
         assert "Nothing" in site.run("scan", "removals").out
-        assert "To remove" not in site.run("status").out
+        assert "remove" not in site.run("status").out.lower()
         assert scan in site.run("audit", "list", "--patient", "00123").out
 
 
