@@ -3,11 +3,17 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import date, time
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from recon_core.types import Measurements, Vector
+
+if TYPE_CHECKING:
+    from recon_core.finishing.distortion import GradientCoil
+    from recon_core.finishing.shading import Prescan
 
 
 class RefusedError(ValueError):
@@ -59,10 +65,16 @@ class Conventions:
         fft_sign: The sign of the exponent that takes k-space to the image. The wrong one turns
             the image by 180°.
         tick_ms: The unit of the readouts' time stamps.
+        gradient_file: The coefficients by which to correct its distortion.
+        positions_from_isocentre: Its converter never adds the table's travel to a position.
+        use_prescan: Its coil prescans are trusted to correct the shading.
     """
 
     fft_sign: int = 1
     tick_ms: float = 1.0
+    gradient_file: Path | None = None
+    positions_from_isocentre: bool = False
+    use_prescan: bool = False
 
 
 @dataclass(frozen=True)
@@ -127,6 +139,8 @@ class Scan:
         noise_source: "in scan", "measurement ID", or None if the noise has to be estimated.
         contents: What each series holds, one line each.
         dead_channels: The receiver channels that carry no signal, by name.
+        prescan, gradient_coil: For the corrections that its scanner's settings ask for.
+        has_isocentre: Whether it is known where the magnet's centre and axes lie in the patient.
     """
 
     identity: Identity
@@ -140,3 +154,6 @@ class Scan:
     noise_source: str | None = None
     contents: tuple[str, ...] = ()
     dead_channels: tuple[str, ...] = ()
+    prescan: "Prescan | None" = None
+    gradient_coil: "GradientCoil | None" = None
+    has_isocentre: bool = False

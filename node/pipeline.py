@@ -18,6 +18,7 @@ from adapters.mrd.header import parse_header
 from adapters.mrd.io.files import open_file, read_file_header
 from adapters.mrd.limits import DEFAULT_LIMITS, Limits
 from adapters.mrd.noise import NoiseStore
+from adapters.mrd.prescan import PrescanStore
 from adapters.mrd.reader import read_scan
 from adapters.scan import Acquisition, Identity, Protocol, RefusedError, Scan, Scanner
 from node.settings.intake import ScannerEntry
@@ -25,8 +26,10 @@ from node.settings.scanners import conventions_for
 from recon_core.finishing import finish
 from recon_core.finishing.components import add_phase, take_magnitude
 from recon_core.finishing.diffusion import measure_diffusion
+from recon_core.finishing.distortion import mark_distorted, unwarp
 from recon_core.finishing.flow import measure_flow
 from recon_core.finishing.orientation import hang
+from recon_core.finishing.shading import correct_by_n4, correct_by_prescan
 from recon_core.types import (
     Adaptation,
     InputError,
@@ -50,11 +53,13 @@ class Finishing:
     Attributes:
         companion_in_doubt: Makes the conventional series, even unasked, where the AI series may
             not leave the node.
+        estimate_shading: Corrects the shading from the image itself, if there is no coil prescan.
     """
 
     phase: bool = False
     companion_in_doubt: bool = False
     series_name: str = DEFAULT_TEMPLATE
+    estimate_shading: bool = False
 
 
 DEFAULT_FINISHING = Finishing()
@@ -96,21 +101,24 @@ def open_scan(
     """Reads and checks a raw file. Raises RefusedError, or IncompleteError, with the cause.
 
     Args:
-        noise_dir: Where noise measurements are kept, and looked for.
+        noise_dir: Where noise measurements and coil prescans are kept, and looked for.
         scratch_dir: Where k-space that is too large for memory is assembled.
         group: Which scan of an HDF5 file that holds several.
-        noise_file: A file with the noise measurement that the scan names.
+        noise_file: A file with the noise measurement or the coil prescan that the scan names.
     """
-    store = NoiseStore(noise_dir)
+    store, prescans = NoiseStore(noise_dir), PrescanStore(noise_dir and noise_dir / "prescans")
     if noise_file:
         for raw in open_file(noise_file, limits):
-            store.take_from(raw, parse_header(raw.xml), limits)
+            header = parse_header(raw.xml)
+            store.take_from(raw, header, limits)
+            prescans.take_from(raw, header)
     return read_scan(
         open_file(path, limits),
         group=group,
         limits=limits,
         conventions=partial(conventions_for, scanners),
         store=store,
+        prescans=prescans,
         scratch_dir=scratch_dir,
     )
 
@@ -130,7 +138,7 @@ def reconstruct_scan(
     """
     conventional = replace(options, method=COMPANION, model=None)
     each = [options, conventional] if companion and options.method != COMPANION else [options]
-    stages, indices = stages_for(scan, finishing), count()
+    indices = count()
     scale = None  # One for the whole scan, so that echoes can be compared by their values.
     started = perf_counter()
     for acquisition in _one_ahead(scan.acquisitions()):
@@ -139,7 +147,10 @@ def reconstruct_scan(
         if results[0].doubt and len(each) == 1 and finishing.companion_in_doubt:
             results += _reconstruct(measurements, [conventional], progress, executor)
         solved = perf_counter()
-        finished = [finish(measurements, result, stages) for result in results]
+        finished = [
+            finish(measurements, one, stages_for(scan, finishing, acquisition.is_3d, one))
+            for one in results
+        ]
         timings = {
             "assembly": assembled - started,
             "reconstruction": solved - assembled,
@@ -159,12 +170,25 @@ def reconstruct_scan(
         started = perf_counter()
 
 
-def stages_for(scan: Scan, finishing: Finishing) -> list[Stage]:
+def stages_for(scan: Scan, finishing: Finishing, is_3d: bool, result: Result) -> list[Stage]:
     """What the complex images of every method go through, in order."""
     stages: list[Stage] = [measure_flow, measure_diffusion]
     if finishing.phase:
         stages.append(add_phase)
     stages.append(take_magnitude)
+    if scan.prescan:  # Before the distortion is undone, which the prescan shares.
+        stages.append(
+            partial(correct_by_prescan, prescan=scan.prescan, method=result.provenance.method)
+        )
+    elif finishing.estimate_shading:
+        stages.append(correct_by_n4)
+    if scan.gradient_coil and scan.has_isocentre:
+        position = scan.protocol.patient_position.upper()
+        stages.append(
+            partial(unwarp, coil=scan.gradient_coil, patient_position=position, is_3d=is_3d)
+        )
+    elif scan.gradient_coil:
+        stages.append(mark_distorted)
     if scan.has_orientation:
         stages.append(hang)
     return stages

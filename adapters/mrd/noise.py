@@ -126,7 +126,7 @@ class NoiseStore:
             return known.covariance.shape == noise.covariance.shape and np.allclose(
                 known.covariance, noise.covariance, rtol=1e-4, atol=0
             )
-        name = _name(header, measurement_id)
+        name = file_name(header, measurement_id)
         self._recent[name] = noise
         if self._folder:
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -135,7 +135,7 @@ class NoiseStore:
         return True
 
     def find(self, header: Header, measurement_id: str) -> Noise | None:
-        name = _name(header, measurement_id)
+        name = file_name(header, measurement_id)
         if name in self._recent or not self._folder or not (self._folder / name).exists():
             return self._recent.get(name)
         with np.load(self._folder / name) as stored:
@@ -145,7 +145,7 @@ class NoiseStore:
             return Noise(stored["covariance"], float(stored["dwell_us"]), names)
 
 
-def _name(header: Header, measurement_id: str) -> str:
+def file_name(header: Header, measurement_id: str) -> str:
     """A measurement id may hold a patient's number, so no file is named after it."""
     key = f"{header.scanner.serial}\0{measurement_id}"
     return hashlib.sha256(key.encode()).hexdigest()[:32] + ".npz"

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from adapters.gradients import read_gradient_coil
 from adapters.mrd.assembly import Assembler, sharing_maps
 from adapters.mrd.description import complete_protocol, describe
 from adapters.mrd.header import Header, parse_header
@@ -14,8 +15,18 @@ from adapters.mrd.noise import Noise, NoiseStore, choose_noise
 from adapters.mrd.plan import plan_scan
 from adapters.mrd.plan.completeness import STOPPED
 from adapters.mrd.plan.frames import lay_out
+from adapters.mrd.prescan import PrescanStore
 from adapters.mrd.readouts import Selection, select
-from adapters.scan import Acquisition, Conventions, IncompleteError, RefusedError, Scan, Scanner
+from adapters.scan import (
+    Acquisition,
+    Conventions,
+    IncompleteError,
+    Protocol,
+    RefusedError,
+    Scan,
+    Scanner,
+)
+from recon_core.finishing.distortion import PATIENT_POSITIONS
 
 
 def read_scan(
@@ -25,21 +36,25 @@ def read_scan(
     limits: Limits = DEFAULT_LIMITS,
     conventions: Callable[[Scanner], Conventions] | None = None,
     store: NoiseStore | None = None,
+    prescans: PrescanStore | None = None,
     scratch_dir: Path | None = None,
 ) -> Scan:
     """Checks one measurement, which may come with those that it depends on.
 
-    Raises RefusedError if it cannot be reconstructed correctly. Any noise is kept in `store` first.
-    A large slab is assembled in a nameless file in `scratch_dir`.
+    Raises RefusedError if it cannot be reconstructed correctly. Any noise is kept in `store` first,
+    and any coil prescan in `prescans`. A large slab is assembled in a nameless file in
+    `scratch_dir`.
     """
-    store = store or NoiseStore()
-    raw, header = _main_measurement(raws, group, limits, store)
+    store, prescans = store or NoiseStore(), prescans or PrescanStore()
+    raw, header = _main_measurement(raws, group, limits, store, prescans)
     selection = select(raw.heads, header.vendor, header.protocol.name)
     own_noise = store.take_from(raw, header, limits)
-    notes = [*header.notes, *selection.notes]
+    is_prescan, prescan_notes = prescans.take_from(raw, header)
+    notes = [*header.notes, *(() if is_prescan else selection.notes), *prescan_notes]
     described = (header.identity, header.scanner, header.protocol)
-    if not len(selection.imaging):
-        _require_noise_measurement(raw, selection, own_noise.noise)
+    if is_prescan or not len(selection.imaging):
+        if not is_prescan:
+            _require_noise_measurement(raw, selection, own_noise.noise)
         notes += own_noise.notes
         return Scan(*described, lambda: iter(()), True, tuple(notes), noise_source="in scan")
 
@@ -62,10 +77,18 @@ def read_scan(
         for assembler in assemblers:
             yield _acquisition(assembler, found.noise, scratch_dir)
 
+    protocol, prescan = complete_protocol(plans[0], rules.tick_ms), None
+    if rules.use_prescan and has_orientation:
+        head = raw.heads[selection.imaging[0]]
+        prescan, prescan_notes = prescans.find(header, head, rules.fft_sign, bool(found.noise))
+        notes += prescan_notes
+    doubt = _isocentre_doubt(header, protocol, has_orientation, rules)
+    if rules.gradient_file and doubt:
+        notes.append(f"the distortion is not corrected, as the isocentre is unknown: {doubt}")
     return Scan(
         header.identity,
         header.scanner,
-        complete_protocol(plans[0], rules.tick_ms),
+        protocol,
         acquisitions,
         has_orientation,
         tuple(dict.fromkeys(notes)),
@@ -74,11 +97,18 @@ def read_scan(
         found.origin,
         tuple(describe(plan) for group in groups for plan, _ in group),
         plans[0].source.dead_channels,
+        prescan=prescan,
+        gradient_coil=read_gradient_coil(rules.gradient_file) if rules.gradient_file else None,
+        has_isocentre=not doubt,
     )
 
 
 def _main_measurement(
-    raws: Sequence[RawScan], group: str | None, limits: Limits, store: NoiseStore
+    raws: Sequence[RawScan],
+    group: str | None,
+    limits: Limits,
+    store: NoiseStore,
+    prescans: PrescanStore,
 ) -> tuple[RawScan, Header]:
     """The one that is more than noise and that no other depends on. The others give their noise."""
     headers = [parse_header(raw.xml) for raw in raws]
@@ -105,7 +135,22 @@ def _main_measurement(
     for raw, header, _ in parts:
         if raw is not mains[0][0]:
             store.take_from(raw, header, limits)
+            prescans.take_from(raw, header)
     return mains[0]
+
+
+def _isocentre_doubt(
+    header: Header, protocol: Protocol, has_orientation: bool, rules: Conventions
+) -> str | None:
+    if not has_orientation:
+        return "the scan has no directions or no field of view"
+    if protocol.patient_position.upper() not in PATIENT_POSITIONS:
+        return "the header does not say how the patient lies"
+    # Only converters that do not state the table's position may have added it to the slices'.
+    is_stated = protocol.table_position_mm == header.protocol.table_position_mm
+    if not (is_stated or rules.positions_from_isocentre):
+        return "positions may include the table's travel; see positions_from_isocentre"
+    return None
 
 
 def _require_noise_measurement(raw: RawScan, selection: Selection, noise: Noise | None) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from pydicom.uid import MRImageStorage, generate_uid
 
 import recon_core
+from adapters.gradients import read_gradient_coil
 from adapters.pacs import stow
 from adapters.pacs.association import Association
 from adapters.pacs.commitment import OnReport, Report, Requests
@@ -46,6 +47,8 @@ def checks(settings: Settings) -> Iterator[tuple[str, Check]]:
         yield f"alerts {number}", partial(_alerts, settings, notification)
     if settings.watch:
         yield "watch folder", partial(_watch, settings.watch, settings.data_dir)
+    for file in dict.fromkeys(filter(None, (entry.gradient_file for entry in settings.scanners))):
+        yield f"gradient file {file.name}", partial(_gradient_file, file)
     if settings.worklist:
         yield "worklist", partial(try_worklist, settings, settings.worklist)
     if not settings.destinations:
@@ -116,6 +119,11 @@ def _watch(watch: Watch, data_dir: Path) -> str:
                 f"{converter.command[0]} is not installed: install it, or give its path"
             )
     return f"{watch.path} can be read"
+
+
+def _gradient_file(file: Path) -> str:
+    coil = read_gradient_coil(file)
+    return f"{len(coil.harmonics)} terms, for a radius of {coil.radius_mm:g} mm"
 
 
 def _require_folder(folder: Path, access: int, key: str) -> None:

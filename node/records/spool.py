@@ -173,6 +173,9 @@ class Spool:
 class Upload:
     """A scan that is coming in. Leaving the `with` block without `commit` marks it incomplete."""
 
+    size: int
+    _checked_at: int
+
     def __init__(self, spool: Spool, entry: Entry) -> None:
         self.id = entry.id
         self._spool = spool
@@ -212,8 +215,7 @@ class Upload:
     def _open(self) -> None:
         self._file = self._entry.raw.open("wb", buffering=1 << 20)
         self._digest = hashlib.sha256()
-        self.size: int = 0
-        self._checked_at: int = 0
+        self.size = self._checked_at = 0
 
     def _end(self, state: State, reason: str | None) -> Ending:
         self._file.flush()

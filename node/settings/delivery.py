@@ -121,6 +121,7 @@ class Rule(Section):
     method: Method | None = None
     denoising: Denoising | None = None
     phase: bool = False
+    estimate_shading: bool = False
     destinations: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     urgent: bool = False
 

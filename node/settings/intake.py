@@ -63,6 +63,9 @@ class ScannerEntry(Section):
     orientation_verified: bool = False
     fft_sign: Literal[1, -1] | None = None
     tick_ms: Annotated[float, Field(gt=0, le=1000)] | None = None
+    gradient_file: ConfigPath | None = None
+    positions_from_isocentre: bool = False
+    use_prescan: bool = False
 
     @model_validator(mode="after")
     def _names_a_scanner(self) -> Self:

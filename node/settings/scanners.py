@@ -36,7 +36,13 @@ def scanner_name(entries: Entries, scanner: Scanner) -> str:
 def conventions_for(entries: Entries, scanner: Scanner) -> Conventions:
     usual = vendor_of(scanner).conventions
     if entry := entry_for(entries, scanner):
-        return Conventions(entry.fft_sign or usual.fft_sign, entry.tick_ms or usual.tick_ms)
+        return Conventions(
+            entry.fft_sign or usual.fft_sign,
+            entry.tick_ms or usual.tick_ms,
+            entry.gradient_file,
+            entry.positions_from_isocentre,
+            entry.use_prescan,
+        )
     return usual
 
 

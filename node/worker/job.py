@@ -109,7 +109,10 @@ def _reconstruct(job: Job, scan: Scan, settings: Settings, tell: Tell) -> Done:
     rule = _rule(settings, scan.scanner, scan.protocol)
     options = settings.reconstruction.options(job.method or rule.method, rule.denoising)
     finishing = Finishing(
-        phase=rule.phase, companion_in_doubt=True, series_name=settings.reconstruction.series_name
+        phase=rule.phase,
+        estimate_shading=rule.estimate_shading,
+        companion_in_doubt=True,
+        series_name=settings.reconstruction.series_name,
     )
     notes, steps = list(scan.notes), {}
     conventional = settings.reconstruction.conventional
