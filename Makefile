@@ -5,13 +5,13 @@ PIP := $(BIN)/pip install --quiet --constraint requirements.lock
 TORCH := $(shell grep ^torch== requirements.lock)
 TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 
-.PHONY: demo test install lint bench torch picture lock
+.PHONY: demo test install lint bench gpu-check torch picture lock
 
 demo: $(VENV)/.installed
 	$(BIN)/biasrecon demo
 
 test: install
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 install: $(VENV)/.installed-extras
 
@@ -23,6 +23,10 @@ lint: install
 
 bench: install
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+# It installs nothing: without the environment, it takes PYTHON as it is.
+gpu-check:
+	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu_check
 
 # Makes the environment, with the build of torch that suits this machine.
 torch: $(VENV)/.torch
