@@ -22,6 +22,8 @@ from recon_core.runtime.execution import (
     torch_threads,
 )
 from recon_core.runtime.reading import Reader
+from recon_core.simulation import head_kspace
+from recon_core.simulation.masks import uniform_lines
 from recon_core.types import (
     Adaptation,
     ComplexArray,
@@ -106,7 +108,9 @@ def solve(
 def warm_up(options: Options) -> Provenance:
     """Load the method, its model and its kernels, so that the first scan does not wait for them."""
     method = load_method(options)
-    method.warm_up()
+    if method.device.type == "cuda":  # Its libraries take seconds to start.
+        kspace = head_kspace(1, 8, (96, 96), 0.01) * uniform_lines(96, 3, 16)[:, None]
+        reconstruct_each(Measurements(kspace), [options])
     return method.provenance
 
 

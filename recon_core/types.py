@@ -308,6 +308,7 @@ class Adaptation:
     fpc_stop: int = 0
     rpa_stop: int = 0
     held_out_error: float | None = None
+    noise_factor: float = 1.0
 
 
 @dataclass(frozen=True)

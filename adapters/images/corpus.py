@@ -28,6 +28,22 @@ def read_corpus(manifest: Path) -> Iterator[Slice]:
             yield Slice(image, row["subject"], row["anatomy"].lower())
 
 
+def holds_frames(path: Path) -> bool:
+    if path.suffix.lower() != ".npz" or not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as file:
+        return "images.npy" in file.namelist()
+
+
+def read_frames(path: Path) -> Iterator[Slice]:
+    """Each slice of a cine or an echo train with all its frames. The file is one subject."""
+    images = read_array(path, "images")
+    if images.ndim != 4 or not images.size:
+        raise RefusedError(f"its shape is {images.shape}, not (frames, slices, height, width)")
+    for frames in images.swapaxes(0, 1):
+        yield Slice(frames, str(path), "series")
+
+
 def read_array(path: Path, name: str) -> NDArray[np.generic]:
     """One array of numbers from an npz file."""
     try:

@@ -8,7 +8,6 @@ import torch
 from recon_core.physics.coil_images import CoilImages
 from recon_core.physics.preparation import Batch, noise_level
 from recon_core.physics.problem import Problem
-from recon_core.prior import winograd
 from recon_core.prior.files import PACKAGED, Model, load_model
 from recon_core.runtime.device import choose_device, network_dtype
 from recon_core.types import AI_METHODS, Adaptation, Options, Provenance, SetupError
@@ -51,10 +50,6 @@ class Reconstructor(ABC):
             model_name=self.model.name if self.model else None,
             model_sha256=self.model.sha256 if self.model else None,
         )
-
-    def warm_up(self) -> None:
-        if self.model:
-            winograd.load_for(self.device, network_dtype(self.device))
 
     def adapt(self, probe: Batch, images: int) -> Adaptation:
         """Learn about a scan of so many images from a few: slices, or one window of frames."""

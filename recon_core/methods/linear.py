@@ -2,6 +2,7 @@
 
 from recon_core.methods.base import Reconstructor
 from recon_core.physics.coil_images import CoilImages, coil_images
+from recon_core.physics.covariance import PriorCovariance
 from recon_core.physics.espirit import signal_spread
 from recon_core.physics.problem import Problem
 from recon_core.physics.solvers import fit_data
@@ -29,5 +30,6 @@ class RegularisedSense(Reconstructor):
             return coil_images(problem, problem.zero_filled)
         # Damping trades noise for fold-over, which only high accelerations make worthwhile.
         gamma = 1 / (0.001 + (2 * (acceleration - 1) ** 2).clamp(max=16) * problem.noise**2)
-        spread = signal_spread(problem.eigenvalues)
-        return coil_images(problem, fit_data(problem.compressed, None, gamma, SENSE_STEPS, spread))
+        covariance = PriorCovariance(signal_spread(problem.eigenvalues))
+        x = fit_data(problem.compressed, None, gamma, SENSE_STEPS, covariance)
+        return coil_images(problem, x)

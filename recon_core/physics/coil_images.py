@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from recon_core.physics.covariance import PriorCovariance
 from recon_core.physics.espirit import signal_spread
 from recon_core.physics.fourier import centre, power, resampled, root_sum_of_squares
 from recon_core.physics.problem import Problem
@@ -44,7 +45,7 @@ def coil_images(problem: Problem, x: Tensor, denoising: Denoising | None = None)
     encoding = problem.encoding
     if denoising == "low":
         gamma, spread = problem.noise.new_full((), LOW_GAMMA), signal_spread(problem.eigenvalues)
-        x = fit_data(problem, x, gamma, LOW_CG_STEPS, spread)
+        x = fit_data(problem, x, gamma, LOW_CG_STEPS, PriorCovariance(spread))
     coils = encoding.expand(x)
     residual = problem.data - encoding.sample(coils)
     chi_square = _chi_square(problem, x, residual)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 SMALL_MATRIX = 160 * 160
+MAX_CUSOLVER_BATCH = 8192  # It fails near 32,000 matrices.
 
 
 def virtual_coils(coils: int, pixels: int) -> int:
@@ -16,7 +17,18 @@ def column_coils(pixels: int) -> int:
     return 8 if pixels <= SMALL_MATRIX else 6
 
 
+def principal_components(samples: Tensor) -> tuple[Tensor, Tensor]:
+    """The rising eigenvalues and the eigenvectors of X X^H, for X of [..., size, samples]."""
+    gram = samples @ samples.mH
+    if not gram.is_cuda:
+        return torch.linalg.eigh(gram)
+    # In single precision, some builds of cuSOLVER silently give wrong vectors for a batch.
+    parts = gram.to(torch.complex128).reshape(-1, *gram.shape[-2:]).split(MAX_CUSOLVER_BATCH)
+    values, vectors = map(torch.cat, zip(*map(torch.linalg.eigh, parts), strict=True))
+    return values.float().view(gram.shape[:-1]), vectors.to(gram.dtype).reshape(gram.shape)
+
+
 def compression(samples: Tensor, keep: int) -> Tensor:
     """From [..., coils, samples], the orthonormal rows [..., keep, coils], strongest first."""
-    directions = torch.linalg.eigh(samples @ samples.mH).eigenvectors
+    directions = principal_components(samples)[1]
     return directions.flip(-1)[..., :keep].mH

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from recon_core.physics.compression import principal_components
 from recon_core.physics.fourier import power
 
 KERNEL = 5
@@ -72,7 +73,7 @@ def _image_operator(
     height, width = (min(KERNEL, (size + 1) // 2) for size in calibration.shape[-2:])
     patches = calibration.unfold(2, height, 1).unfold(3, width, 1)
     patches = patches.permute(0, 1, 4, 5, 2, 3).reshape(batch, coils * height * width, -1)
-    energies, kernels = torch.linalg.eigh(patches @ patches.mH)
+    energies, kernels = principal_components(patches)
     singular = energies.clamp(min=0).sqrt()
     # Noise alone gives singular values up to this edge (Marchenko and Pastur).
     noise_edge = noise[:, None] * 2**0.5 * sum(size**0.5 for size in patches.shape[1:])

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recon_core.physics.compression import principal_components
 from recon_core.types import InputError, Mask
 
 OUTER_SHARE = 0.25
@@ -43,7 +44,7 @@ def estimate_noise(samples: Tensor) -> Tensor:
     """
     if samples.shape[-1] < MIN_SAMPLES:
         return torch.zeros(len(samples), device=samples.device)
-    variances = torch.linalg.eigvalsh(samples @ samples.mH / samples.shape[-1])
+    variances = principal_components(samples)[0] / samples.shape[-1]
     alive = variances > DEAD_CHANNEL * variances[:, -1:]
     smaller_half = alive & (alive.cumsum(1) <= (alive.sum(1, keepdim=True) // 2).clamp(min=1))
     return ((variances * smaller_half).sum(1) / smaller_half.sum(1).clamp(min=1) / 2).sqrt()

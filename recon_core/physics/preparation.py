@@ -21,6 +21,7 @@ from recon_core.types import ComplexArray, Mask
 # The range of noise, relative to bright tissue, that the priors know. A noisier slice is scaled
 # down to fit.
 MIN_NOISE, MAX_NOISE = 0.001, 0.1
+MAX_NOISE_EXCESS = 2.5
 
 
 class Packed(NamedTuple):
@@ -165,11 +166,16 @@ def _encoding(batch: Batch, maps: Tensor) -> CartesianEncoding:
 def _whiten(batch: Batch, mask: Mask, samples: Tensor, unit: Tensor) -> tuple[Tensor, Tensor]:
     """The whitening matrix, and the noise's σ after it."""
     device = samples.device
-    if batch.noise is not None:
-        matrix, sigma = whitening(torch.tensor(batch.noise))
-        return matrix.to(device), sigma / unit
-    noise = estimate_noise(samples.flatten(2)[..., outer_samples(mask).to(device)])
-    return torch.eye(samples.shape[1], dtype=samples.dtype, device=device), noise
+    outer = samples.flatten(2)[..., outer_samples(mask).to(device)]
+    if batch.noise is None:
+        return torch.eye(samples.shape[1], dtype=samples.dtype, device=device), estimate_noise(
+            outer
+        )
+    matrix, sigma = whitening(torch.tensor(batch.noise))
+    matrix = matrix.to(device)
+    # Data cannot hold less noise than there is, so a noise scan that is much louder is wrong.
+    stated, seen = sigma / unit, estimate_noise(matrix @ outer)
+    return matrix, torch.where((seen > 0) & (stated > MAX_NOISE_EXCESS * seen), seen, stated)
 
 
 def _bright_level(coil_images: Tensor, mask: Mask, noise: Tensor) -> Tensor:

@@ -73,6 +73,12 @@ class Problem:
         """A^H y."""
         return self.encoding.adjoint(self.data)
 
+    @property
+    def column_weights(self) -> Tensor:
+        """How much each pixel of each map set counts when a column's virtual coils are chosen."""
+        weights = self.eigenvalues**8
+        return weights if self.is_sequence else power(self.zero_filled[:, :1]) ** 0.25 * weights
+
     @cached
     def sample_power(self) -> Tensor:
         """|y|² of each sample of k-space, as the mean over the coils."""
@@ -84,10 +90,7 @@ class Problem:
         keep = column_coils(self.pixels)
         if not self.has_lines or keep >= self.data.shape[1]:
             return replace(self)  # A reference to itself would outlive the batch.
-        weights = self.eigenvalues**8
-        if not self.is_sequence:
-            weights = power(self.zero_filled[:, :1]) ** 0.25 * weights
-        encoding, data = self.cartesian.compress_columns(self.data, weights, keep)
+        encoding, data = self.cartesian.compress_columns(self.data, self.column_weights, keep)
         return replace(self, encoding=encoding, data=data, mixing=None)
 
     def only(self, encoding: Encoding) -> "Problem":

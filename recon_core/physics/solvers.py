@@ -1,63 +1,56 @@
 """The data step, by conjugate gradient, and Adam."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from recon_core.physics.covariance import PriorCovariance
 from recon_core.physics.problem import Problem
 
 TINY = 1e-20
 
 
 def fit_data(
-    problem: Problem, prior: Tensor | None, gamma: Tensor, steps: int, spread: Tensor | None = None
+    problem: Problem,
+    prior: Tensor | None,
+    gamma: Tensor,
+    steps: int,
+    covariance: PriorCovariance | None = None,
 ) -> Tensor:
-    """P3: the x that lowers γ/2 ‖y − A x‖² + ½ ‖(x − prior) / spread‖².
+    """P3: the x that lowers γ/2 ‖y − A x‖² + ½ (x − prior)^H K⁻¹ (x − prior).
 
-    γ is [batch] or one number. `spread` is the prior's uncertainty at each pixel, by default 1.
-    A prior of None is zero.
+    γ is [batch] or one number. K is the covariance of the prior's error, by default 1. A prior of
+    None is zero. This is conjugate gradient on A^H A + K⁻¹ / γ with K as its preconditioner, which
+    never has to invert K. The step count is fixed, so a GPU never waits for the host.
     """
-    encoding = problem.encoding
-    misfit = problem.zero_filled if prior is None else problem.zero_filled - encoding.normal(prior)
-    damping = (1 / gamma).reshape(-1, 1, 1, 1).to(misfit.dtype)
-    weight = torch.ones_like(damping) if spread is None else spread.to(misfit.dtype)
-    change = conjugate_gradient(
-        lambda u: torch.addcmul(weight * encoding.normal(weight * u), damping, u),
-        weight * misfit,
-        steps,
-        axes=(1, *encoding.axes),
-    )
-    return weight * change if prior is None else torch.addcmul(prior, weight, change)
-
-
-def conjugate_gradient(
-    apply: Callable[[Tensor], Tensor], rhs: Tensor, steps: int, axes: tuple[int, ...]
-) -> Tensor:
-    """Solve apply(x) = rhs from zero, for a Hermitian positive operator on complex arrays.
-
-    The operator couples `axes`, the last among them. Every index along the other axes is a system
-    of its own, with its own step sizes. The step count is fixed, so a GPU never waits for the host.
-    """
+    encoding, frames = problem.encoding, covariance.frames if covariance else 1
+    damping = (1 / gamma).reshape(-1, 1, 1, 1).to(problem.data.dtype)
 
     def dot(a: Tensor, b: Tensor) -> Tensor:
+        """What nothing couples, such as the columns of whole lines, has step sizes of its own."""
         a, b = (torch.view_as_real(value).flatten(-2) for value in (a, b))
-        return (a * b).sum(axes, keepdim=True)
+        sums = (a * b).sum((1, *encoding.axes), keepdim=True)
+        if frames > 1:
+            series = sums.unflatten(0, (-1, frames))
+            sums = series.sum(1, keepdim=True).expand_as(series).flatten(0, 1)
+        return sums
 
-    solution = torch.zeros_like(rhs)
-    residual = direction = rhs
-    squared_norm = dot(residual, residual)
+    x = torch.zeros_like(problem.zero_filled) if prior is None else prior
+    residual = problem.zero_filled if prior is None else problem.zero_filled - encoding.normal(x)
+    direction = covariance(residual) if covariance else residual
+    unweighted, squared_norm = residual, dot(residual, direction)  # K⁻¹ direction, and r^H K r
     for step in range(1, steps + 1):
-        response = apply(direction)
-        step_size = (squared_norm / (dot(direction, response) + TINY)).to(rhs.dtype)
-        solution = torch.addcmul(solution, step_size, direction)
+        response = torch.addcmul(encoding.normal(direction), damping, unweighted)
+        step_size = (squared_norm / (dot(direction, response) + TINY)).to(x.dtype)
+        x = torch.addcmul(x, step_size, direction)
         if step < steps:
             residual = torch.addcmul(residual, -step_size, response)
-            previous, squared_norm = squared_norm, dot(residual, residual)
-            beta = (squared_norm / (previous + TINY)).to(rhs.dtype)
-            direction = torch.addcmul(residual, beta, direction)
-    return solution
+            weighted = covariance(residual) if covariance else residual
+            previous, squared_norm = squared_norm, dot(residual, weighted)
+            beta = (squared_norm / (previous + TINY)).to(x.dtype)
+            direction = torch.addcmul(weighted, beta, direction)
+            unweighted = torch.addcmul(residual, beta, unweighted) if covariance else direction
+    return x
 
 
 class Adam:

@@ -53,6 +53,7 @@ def run_network(
     delta: Tensor | None,
     memory: Sequence[Tensor] = (),
     depth: int | None = None,
+    frames: int = 1,
 ) -> tuple[Tensor, list[Tensor]]:
     """Run on any size, channels last and in the device's fastest precision. Returns float32."""
     height, width = channels.shape[-2:]
@@ -60,7 +61,7 @@ def run_network(
     padding = (0, -width % network.multiple, 0, -height % network.multiple)
     if any(padding):
         channels = functional.pad(channels, padding, mode="replicate")
-    output, remembered = network(channels, conditions, delta, memory, depth)
+    output, remembered = network(channels, conditions, delta, memory, depth, frames)
     output = output[..., :height, :width]
     return output.to(torch.float32, memory_format=torch.contiguous_format), remembered
 
@@ -72,7 +73,7 @@ class ScorePrior(nn.Module):
         super().__init__()
         self.architecture = {"widths": list(widths)}
         self.skips = len(widths)
-        self.network = UNet(2, 2, 1, widths, memory=False)
+        self.network = UNet(2, 2, 1, widths)
 
     def forward(self, x: Tensor, sigma: Tensor, delta: Tensor | None = None) -> Tensor:
         gain_in, gain_skip, gain_out = preconditioning(sigma)

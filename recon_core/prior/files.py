@@ -13,6 +13,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from recon_core.prior.unet import place
 from recon_core.types import SetupError
 
 FORMAT = "1"
@@ -75,7 +76,7 @@ def _load(path: Path, _modified: int, device: torch.device) -> Model:
         with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
             module = resolve_name(KINDS[description["kind"]])(**description["architecture"])
             module.load_state_dict(safetensors.torch.load_file(path))
-            module.to(device).eval().requires_grad_(False)
+            place(module.eval().requires_grad_(False), device)
     except SetupError:
         raise
     except (KeyError, TypeError, ValueError, RuntimeError) as error:

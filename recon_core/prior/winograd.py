@@ -20,15 +20,10 @@ _FROM_TAPS = torch.kron(_G, _G)
 _SPECTRA = WeakTensorKeyDictionary()
 
 
-def pays(x: Tensor) -> bool:
-    return x.is_cpu and x.dtype == torch.float32
-
-
-def load_for(device: torch.device, dtype: torch.dtype) -> None:
-    """Load or compile the loops now, if a network on that device would need them."""
-    x = torch.ones(1, 1, 1, 1, dtype=dtype, device=device)
-    if pays(x):
-        convolve(x, torch.ones(1, 9), torch.ones(1, 1), torch.ones(1, 1))
+@cache
+def load() -> None:
+    """Load or compile the loops now, so that the first scan does not wait for them."""
+    convolve(torch.ones(1, 1, 1, 1), torch.ones(1, 9), torch.ones(1, 1), torch.ones(1, 1))
 
 
 def convolve(x: Tensor, kernel: Tensor, gain: Tensor, bias: Tensor) -> Tensor:

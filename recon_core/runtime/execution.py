@@ -34,7 +34,8 @@ class Job(NamedTuple, Generic[T]):
 def batch_size(device: torch.device, coils: int, pixels: int) -> int:
     if device.type != "cuda":
         return max(1, CPU_BATCH_PIXELS // pixels)
-    free = torch.cuda.mem_get_info(device)[0]
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    free = torch.cuda.mem_get_info(device)[0] + cached
     return min(max(1, free // 2 // (pixels * (GPU_BYTES_PER_PIXEL + 32 * coils))), MAX_GPU_BATCH)
 
 

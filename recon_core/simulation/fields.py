@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 import torch
+from scipy import ndimage
 from torch import Tensor
-from torch.nn import functional
 
 Rng = np.random.Generator
 
@@ -40,11 +40,11 @@ def smooth_fields(rng: Rng, count: int, shape: tuple[int, ...], waves: int) -> T
 
 
 def blur(image: Tensor, width: int) -> Tensor:
-    """A box blur of odd width."""
-    rows = functional.avg_pool2d(image[None], (width, 1), 1, (width // 2, 0))
-    return functional.avg_pool2d(rows, (1, width), 1, (0, width // 2))[0]
+    """A box blur of odd width, along the last two axes."""
+    size = (1,) * (image.ndim - 2) + (width, width)
+    return torch.from_numpy(ndimage.uniform_filter(image.numpy(), size, mode="constant"))
 
 
 def bright_level(magnitude: Tensor) -> float:
     """The 99th percentile, which the prior takes as 1."""
-    return max(float(np.percentile(magnitude[::2, ::2].numpy(), 99)), 1e-12)
+    return max(float(np.percentile(magnitude[..., ::2, ::2].numpy(), 99)), 1e-12)

@@ -52,11 +52,13 @@ def random_lines(rng: Rng, lines: int, acceleration: int, calibration: int) -> M
 
 
 def random_points(rng: Rng, shape: tuple[int, int], acceleration: int, embedded: bool) -> Mask:
-    """A Gaussian draw, a CAIPIRINHA lattice, or lines with an asymmetric echo."""
-    kind, calibration = rng.random(), int(rng.integers(6, 14)) * embedded
-    if kind < 0.45 and embedded:
+    """A Gaussian draw, spokes, spirals, lines with an asymmetric echo or a CAIPIRINHA lattice."""
+    kind, calibration = rng.random(), int(rng.integers(6, 20)) * embedded
+    if kind < 0.3 and embedded:
         return gaussian_points(rng, shape, acceleration, calibration, rng.uniform(0.12, 0.3))
-    if kind < 0.7:
+    if kind < 0.6 and embedded:
+        return _arms(rng, shape, acceleration)
+    if kind < 0.77:
         lines = random_lines(rng, shape[0], min(acceleration, 4), calibration)
         return np.outer(lines, _partial_fourier(rng, shape[1]))
     rows, columns = np.ogrid[: shape[0], : shape[1]]
@@ -67,6 +69,40 @@ def random_points(rng: Rng, shape: tuple[int, int], acceleration: int, embedded:
     if rng.random() < 0.4:
         mask &= (rows / shape[0] - 0.5) ** 2 + (columns / shape[1] - 0.5) ** 2 <= 0.25
     return mask
+
+
+def random_frame_lines(
+    rng: Rng, frames: int, lines: int, acceleration: int, calibration: int
+) -> Mask:
+    """[frames, lines]: the same lines in each frame, interleaved ones, or a new draw for each."""
+    kind = rng.random()
+    if frames == 1 or kind < 0.3:
+        return np.tile(random_lines(rng, lines, acceleration, calibration), (frames, 1))
+    if kind < 0.58:
+        if frames >= acceleration and rng.random() < 0.65:
+            calibration = 0  # The frames' mean has them.
+        stride = int(rng.choice([n for n in (1, 1, -1, 3) if np.gcd(n, acceleration) == 1]))
+        shifts = stride * np.arange(frames) + rng.integers(acceleration)
+        return np.stack([uniform_lines(lines, acceleration, calibration, n) for n in shifts])
+    width, calibration = rng.uniform(0.13, 0.25), max(calibration, 4)
+    draws = (gaussian_lines(rng, lines, acceleration, calibration, width) for _ in range(frames))
+    return np.stack(list(draws))
+
+
+def _arms(rng: Rng, shape: tuple[int, int], acceleration: int) -> Mask:
+    """The grid points nearest to radial spokes or to spiral arms. They leave the same streaks."""
+    side, twist = max(shape), rng.uniform(2, 20) * (rng.random() < 0.4)
+    arms = max(round(3.3 * side / acceleration / np.hypot(1, twist / 2)), 3)
+    turn = 2 * np.pi / arms if rng.random() < 0.5 else np.pi * (3 - 5**0.5)
+    radius = np.linspace(0, 0.5, round(side * (1 + twist)))
+    angle = rng.uniform(0, 7) + turn * np.arange(arms)[:, None] + 2 * twist * radius
+    rows, columns = (
+        np.round(size * radius * wave(angle)).astype(int) % size
+        for size, wave in zip(shape, (np.sin, np.cos), strict=True)
+    )
+    mask = np.zeros(shape, bool)
+    mask[rows, columns] = True
+    return np.fft.fftshift(mask)
 
 
 def _partial_fourier(rng: Rng, size: int) -> Mask:

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from recon_core.simulation.fields import Rng
-from recon_core.simulation.objects import random_object, random_shapes
+from recon_core.simulation.objects import random_shapes
 from recon_core.types import InputError, Slice
 
 VALIDATION_SHARE = 0.1
-PHANTOM_SHARE = 0.03
+PHANTOM_SHARE, SERIES_SHARE = 0.03, 0.2
 
 
 def as_tensor(item: Slice) -> Tensor:
@@ -31,12 +31,16 @@ class Corpus:
         for anatomy, count in Counter(anatomies).items():
             odds[anatomies == anatomy] *= count**0.7 / odds[anatomies == anatomy].sum()
         self.odds = odds / odds.sum()
+        self.series = [item for item in slices if item.image.ndim == 3]
 
-    def draw(self, rng: Rng) -> Tensor:
-        """A complex object that was made from a random slice or, rarely, a test phantom."""
+    def draw(self, rng: Rng, may_move: bool = False) -> Tensor:
+        """A random slice or, rarely, a test phantom. If it may move, at times with its frames."""
+        if may_move and self.series and rng.random() < SERIES_SHARE:
+            return as_tensor(self.series[rng.integers(len(self.series))])
         if rng.random() < PHANTOM_SHARE:
-            return random_object(random_shapes(rng), rng)
-        return random_object(as_tensor(self.slices[rng.choice(len(self.slices), p=self.odds)]), rng)
+            return random_shapes(rng)
+        image = as_tensor(self.slices[rng.choice(len(self.slices), p=self.odds)])
+        return image[rng.integers(len(image))] if image.ndim == 3 else image
 
 
 def split_by_subject(slices: Sequence[Slice]) -> tuple[list[Slice], list[Slice]]:

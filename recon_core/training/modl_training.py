@@ -1,6 +1,6 @@
 """Training of the MoDL baseline, on the simulated scans that the default sampler is tuned on."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -8,12 +8,15 @@ from torch import Tensor, nn
 from recon_core.methods.modl import UNROLLS
 from recon_core.physics.fourier import power
 from recon_core.training.corpus import Corpus, split_by_subject
-from recon_core.training.examples import Example, Examples
+from recon_core.training.examples import STILL_LAYOUTS, USES, Example, Examples
+from recon_core.training.feed import Turn
 from recon_core.types import Slice
 
-SINGLE_UNROLL_SAMPLES = 1000
+SINGLE_UNROLL_STEPS = 500
 ERROR_FLOOR = 1e-5
 VALIDATION_SCANS = 6
+# Its network sees only 11 pixels, so a few shapes teach it as much as all.
+LAYOUTS = (*STILL_LAYOUTS[:3], STILL_LAYOUTS[-1])
 
 
 class MoDLTraining:
@@ -22,15 +25,16 @@ class MoDLTraining:
     The loss is the logarithm of the squared error, so that noisy examples do not drown clean ones.
     """
 
+    uses = USES
+
     def __init__(self, model: nn.Module, slices: Sequence[Slice], seed: int, is_new: bool):
         self.model = model
-        self.single_unrolls = SINGLE_UNROLL_SAMPLES * is_new
+        self.single_unrolls = SINGLE_UNROLL_STEPS if is_new else 0
         device = next(model.parameters()).device
         training, validation = map(Corpus, split_by_subject(slices))
-        self.examples = Examples(training, seed, device)
-        self.validation = [
-            Examples(validation, 0, device).whole(n) for n in range(VALIDATION_SCANS)
-        ]
+        self.examples = Examples(training, LAYOUTS, seed)
+        self.simulate = self.examples.simulate
+        self.validation = Examples(validation, LAYOUTS, 0).first(VALIDATION_SCANS, device)
         self.description = {
             "stage": "modl",
             "seed": seed,
@@ -38,18 +42,20 @@ class MoDLTraining:
             "single_unrolls": self.single_unrolls,
         }
 
-    def loss(self, sample: int) -> Tensor:
-        # All unrolls share one set of batch statistics, so those are fixed once there are several.
-        single = sample < self.single_unrolls
-        self.model.train(single)
-        error = _error(self.model, self.examples.part(sample), 1 if single else UNROLLS)
-        return (error + ERROR_FLOOR).log()
+    def pose(self, turn: Turn) -> tuple[Hashable, list[Tensor]]:
+        return 1 if turn.step < self.single_unrolls else UNROLLS, list(self.examples.pose(turn)[1])
 
-    def validate(self, model: nn.Module) -> float:
-        errors = torch.stack([_error(model, example, UNROLLS) for example in self.validation])
+    def loss(self, variant: int, *inputs: Tensor) -> Tensor:
+        # All unrolls share one set of batch statistics, so those are fixed once there are several.
+        self.model.train(variant == 1)
+        return (self._errors(Example(*inputs), variant) + ERROR_FLOOR).log().mean()
+
+    def validate(self) -> float:
+        self.model.eval()
+        errors = torch.cat([self._errors(example, UNROLLS) for _, example in self.validation])
         return -10 * errors.log10().mean().item()
 
-
-def _error(model: nn.Module, example: Example, unrolls: int) -> Tensor:
-    problem = example.problem.cropped()
-    return power(model(problem, unrolls) - problem.encoding.combine(example.truth)).sum(1).mean()
+    def _errors(self, example: Example, unrolls: int) -> Tensor:
+        problem = example.problem.cropped()
+        x = self.model(problem, unrolls)
+        return example.mean(power(x - problem.encoding.combine(example.truth)).sum(1), 1)

@@ -13,31 +13,39 @@ NEWTON_SCHULZ, ITERATIONS = (3.4445, -4.7750, 2.0315), 5
 
 
 class Muon(torch.optim.Optimizer):
-    """torch's own always works in bfloat16, which triples a training step on CPUs without it."""
+    """Matrices of one shape take their step together, and the rate may be a tensor.
 
-    def __init__(self, matrices: list[Any], lr: float = 1e-3):
-        super().__init__(matrices, {"lr": lr})
+    torch's own takes them one by one, and in bfloat16 even on a CPU without it. Either way it
+    outlasts the rest of a training step.
+    """
+
+    def __init__(self, matrices: list[Any], lr: float | Tensor = 1e-3):
+        shapes = dict.fromkeys(matrix.shape for matrix in matrices)
+        groups = [{"params": [m for m in matrices if m.shape == shape]} for shape in shapes]
+        super().__init__(groups, {"lr": lr})
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
-        (group,) = self.param_groups
-        for matrix in group["params"]:
-            if matrix.grad is None:
-                continue
-            average = self.state[matrix].setdefault("average", torch.zeros_like(matrix))
-            average.lerp_(matrix.grad, 1 - MOMENTUM)
-            direction = _orthogonalised(matrix.grad.lerp(average, MOMENTUM))
-            matrix.mul_(1 - group["lr"] * WEIGHT_DECAY)
-            matrix.sub_(direction, alpha=group["lr"] * ADAM_RMS * max(matrix.shape) ** 0.5)
+        for group in self.param_groups:
+            matrices = group["params"]
+            gradients = torch.stack([matrix.grad for matrix in matrices])
+            average = self.state[matrices[0]].setdefault("average", torch.zeros_like(gradients))
+            average.lerp_(gradients, 1 - MOMENTUM)
+            direction = _orthogonalised(gradients.lerp(average, MOMENTUM))
+            size = ADAM_RMS * max(matrices[0].shape) ** 0.5
+            change = torch.add(WEIGHT_DECAY * torch.stack(matrices), direction, alpha=size)
+            torch._foreach_sub_(matrices, (group["lr"] * change).unbind())
 
 
-def _orthogonalised(matrix: Tensor) -> Tensor:
-    """The matrix with all its singular values brought near 1."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return _orthogonalised(matrix.T).T
+def _orthogonalised(matrices: Tensor) -> Tensor:
+    """Each matrix with all its singular values brought near 1."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return _orthogonalised(matrices.mT).mT
     linear, cubic, quintic = NEWTON_SCHULZ
-    x = (matrix / matrix.norm().clamp(min=1e-7)).to(network_dtype(matrix.device))
+    norms = torch.linalg.matrix_norm(matrices, keepdim=True).clamp(min=1e-7)
+    x = (matrices / norms).to(network_dtype(matrices.device))
     for _ in range(ITERATIONS):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear)
+        gram = x @ x.mT
+        polynomial = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        x = torch.baddbmm(x, polynomial, x, beta=linear)
     return x

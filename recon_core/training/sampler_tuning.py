@@ -1,6 +1,6 @@
 """Stage 2: tuning the prior and its schedule through the sampler."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -9,50 +9,72 @@ from recon_core.methods.biasrecon.network import GuidedPrior
 from recon_core.methods.biasrecon.sampler import sample
 from recon_core.physics.fourier import power
 from recon_core.training.corpus import Corpus, split_by_subject
-from recon_core.training.examples import NOISE_RANGE, Example, Examples
+from recon_core.training.examples import (
+    FRAME_LAYOUTS,
+    NOISE_RANGES,
+    STILL_LAYOUTS,
+    USES,
+    Example,
+    Examples,
+    Layout,
+)
+from recon_core.training.feed import Turn
 from recon_core.types import Slice
 
-# Radiologists read magnitudes, but adaptation needs the phase to be right too.
-COMPLEX_WEIGHT = 0.15
-ERROR_FLOOR = 1e-5
-VALIDATION_SCANS = 12
-# With one fixed count, stopping CG early would take over the part of γ.
-CG_STEPS = (4, 5, 7, 4, 10, 5, 6, 4, 5)
+# Radiologists read magnitudes, but adaptation and phase images need the phase to be right too.
+COMPLEX_WEIGHT = 0.12
+ERROR_FLOOR = 2e-6
+VALIDATION_SCANS = 16
 
 
 class SamplerTuning:
     """A `Task` for a `GuidedPrior`. Its loss is a logarithm, so every example counts in dB."""
 
-    def __init__(self, model: nn.Module, slices: Sequence[Slice], seed: int):
-        self.model = model
-        device = next(model.parameters()).device
+    uses = USES
+
+    def __init__(self, model: GuidedPrior, slices: Sequence[Slice], seed: int):
+        self.prior = model
+        self.model: nn.Module = model
+        layouts = STILL_LAYOUTS + FRAME_LAYOUTS if model.joins_frames else STILL_LAYOUTS
         training, validation = map(Corpus, split_by_subject(slices))
-        self.examples = Examples(training, seed, device)
-        self.validation = [
-            Examples(validation, 0, device).whole(n) for n in range(VALIDATION_SCANS)
-        ]
+        self.examples = Examples(training, layouts, seed)
+        self.simulate = self.examples.simulate
+        device = model.tuning.device
+        self.validation = Examples(validation, layouts, 0).first(VALIDATION_SCANS, device)
         self.description = {
             "stage": "sampler",
             "seed": seed,
             "slices": len(training.slices),
-            "noise": list(NOISE_RANGE),
+            "noise": [NOISE_RANGES[0][0], NOISE_RANGES[-1][1]],
         }
 
-    def loss(self, sample: int) -> Tensor:
-        magnitude_error, complex_error = self._errors(
-            self.model, self.examples.part(sample), CG_STEPS[sample % len(CG_STEPS)]
-        )
-        return (magnitude_error + COMPLEX_WEIGHT * complex_error + ERROR_FLOOR).log()
+    def pose(self, turn: Turn) -> tuple[Hashable, list[Tensor]]:
+        layout, example = self.examples.pose(turn)
+        return layout, list(example)
 
-    def validate(self, model: nn.Module) -> float:
-        errors = torch.stack([self._errors(model, example)[0] for example in self.validation])
+    def loss(self, variant: Layout, *inputs: Tensor) -> Tensor:
+        denoised, restored, complex_error = self._errors(variant, Example(*inputs))
+        floor = COMPLEX_WEIGHT * complex_error + ERROR_FLOOR
+        return ((denoised + floor).log() + (restored + floor / 2).log()).mean() / 2
+
+    def validate(self) -> float:
+        errors = torch.cat([self._errors(*each)[0] for each in self.validation])
         return -10 * errors.log10().mean().item()
 
-    def _errors(
-        self, model: nn.Module, example: Example, cg_steps: int | None = None
-    ) -> tuple[Tensor, Tensor]:
-        assert isinstance(model, GuidedPrior)
-        x = sample(model, example.problem, cg_steps=cg_steps)
-        magnitudes = [(power(image).sum(1) + 1e-8).sqrt() for image in (x, example.truth)]
-        complex_error = power(x - example.problem.encoding.combine(example.truth)).sum(1).mean()
-        return (magnitudes[0] - magnitudes[1]).square().mean(), complex_error
+    def _errors(self, layout: Layout, example: Example) -> list[Tensor]:
+        """Of each series: its magnitude, that with the samples put back, and its complex image."""
+        problem, truth = example.problem, example.truth
+        encoding = problem.encoding
+        x = sample(self.prior, problem, layout.cg_steps, frames=layout.frames)
+        coils = encoding.expand(x)
+        restored = coils + encoding.zero_fill(encoding.sample(truth - coils))
+        errors = (
+            (_magnitude(x) - example.magnitude).square(),
+            (_magnitude(restored) - _magnitude(truth)).square(),
+            power(x - encoding.combine(truth)).sum(1),
+        )
+        return [example.mean(error, layout.frames) for error in errors]
+
+
+def _magnitude(images: Tensor) -> Tensor:
+    return (power(images).sum(1) + 1e-8).sqrt()

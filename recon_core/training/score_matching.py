@@ -1,6 +1,6 @@
 """Stage 1: denoising score matching on patches."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import torch
@@ -9,22 +9,26 @@ from torch import Tensor, nn
 from recon_core.physics.fourier import crop, power, to_image, to_kspace
 from recon_core.prior.denoiser import preconditioning
 from recon_core.simulation.fields import Rng, bright_level, complex_normal, log_uniform
+from recon_core.simulation.objects import random_object
 from recon_core.training.corpus import Corpus, split_by_subject
+from recon_core.training.feed import Block, Turn, own_examples
 from recon_core.types import Slice
 
 PATCH = 64
-OBJECTS, PATCHES_PER_OBJECT = 3, 4
+OBJECTS, PATCHES_PER_OBJECT = 2, 6
 SIGMA_RANGE = (0.006, 0.5)
 # Samplers that start from pure noise need the high levels, which are easy to learn.
 HIGH_SIGMA_RANGE, HIGH_SIGMA_SHARE = (0.5, 160.0), 0.12
+VALIDATION_SAMPLES, VALIDATION_SIGMA = 8, 0.05
 
 
 class ScoreMatching:
     """A `Task` for any `Denoiser`."""
 
+    uses = 4
+
     def __init__(self, model: nn.Module, slices: Sequence[Slice], seed: int):
         self.model, self.seed = model, seed
-        self.device = next(model.parameters()).device
         self.training, self.validation = map(Corpus, split_by_subject(slices))
         self.description = {
             "stage": "score",
@@ -34,25 +38,38 @@ class ScoreMatching:
             "sigma": [SIGMA_RANGE[0], HIGH_SIGMA_RANGE[1]],
         }
 
-    def loss(self, sample: int) -> Tensor:
-        rng = np.random.default_rng([self.seed, sample])
-        count = OBJECTS * PATCHES_PER_OBJECT
-        high = rng.random(count) < HIGH_SIGMA_SHARE
-        levels = [log_uniform(rng, *(HIGH_SIGMA_RANGE if h else SIGMA_RANGE)) for h in high]
-        sigma = torch.tensor(levels, device=self.device)
-        errors = self._errors(self.model, self.training, sigma, rng)
-        return (errors / preconditioning(sigma)[2].flatten() ** 2).mean()
+    def simulate(self, samples: int, rank: int, number: int) -> Block:
+        patches, levels = [], []
+        for sample in own_examples(samples, rank):
+            rng = np.random.default_rng([self.seed, number, sample])
+            patches.append(_sample(self.training, rng))
+            for is_high in rng.random(len(patches[-1]) * self.uses) < HIGH_SIGMA_SHARE:
+                levels.append(log_uniform(rng, *(HIGH_SIGMA_RANGE if is_high else SIGMA_RANGE)))
+        return {"clean": torch.cat(patches), "sigma": torch.tensor(levels).view(-1, self.uses)}
 
-    def validate(self, model: nn.Module) -> float:
-        rng = np.random.default_rng(0)
-        sigma = torch.full((OBJECTS * PATCHES_PER_OBJECT,), 0.05, device=self.device)
-        errors = torch.cat([self._errors(model, self.validation, sigma, rng) for _ in range(8)])
-        return -10 * errors.mean().log10().item()
+    def pose(self, turn: Turn) -> tuple[Hashable, list[Tensor]]:
+        clean, sigma = turn.block["clean"], turn.block["sigma"][:, turn.use]
+        return "score", [clean, sigma, turn.noise(self.seed, clean)]
 
-    def _errors(self, model: nn.Module, corpus: Corpus, sigma: Tensor, rng: Rng) -> Tensor:
-        clean = torch.cat([_patches(corpus.draw(rng), rng) for _ in range(OBJECTS)]).to(self.device)
-        noise = complex_normal(rng, *clean.shape).to(self.device)
-        return power(model(clean + sigma[:, None, None] * noise, sigma) - clean).mean((1, 2))
+    def loss(self, variant: Hashable, *inputs: Tensor) -> Tensor:
+        return (self._errors(*inputs) / preconditioning(inputs[1])[2].flatten() ** 2).mean()
+
+    def validate(self) -> float:
+        rng, device = np.random.default_rng(0), next(self.model.parameters()).device
+        clean = torch.cat([_sample(self.validation, rng) for _ in range(VALIDATION_SAMPLES)])
+        inputs = (
+            clean,
+            torch.full((len(clean),), VALIDATION_SIGMA),
+            complex_normal(rng, *clean.shape),
+        )
+        return -10 * self._errors(*(each.to(device) for each in inputs)).mean().log10().item()
+
+    def _errors(self, clean: Tensor, sigma: Tensor, noise: Tensor) -> Tensor:
+        return power(self.model(clean + sigma[:, None, None] * noise, sigma) - clean).mean((1, 2))
+
+
+def _sample(corpus: Corpus, rng: Rng) -> Tensor:
+    return torch.cat([_patches(random_object(corpus.draw(rng), rng), rng) for _ in range(OBJECTS)])
 
 
 def _patches(image: Tensor, rng: Rng) -> Tensor:

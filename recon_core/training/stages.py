@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -13,6 +14,7 @@ from recon_core.methods.modl import MoDL
 from recon_core.prior.adm import AdmPrior
 from recon_core.prior.denoiser import WIDTHS, ScorePrior
 from recon_core.prior.files import Model, load_model
+from recon_core.prior.unet import place
 from recon_core.training.loop import Plan, Task
 from recon_core.training.modl_training import MoDLTraining
 from recon_core.training.noise_prediction import NoisePrediction
@@ -25,7 +27,7 @@ LARGE_WIDTHS = (128, 256, 384, 512)
 STARTS = {"score": ("score", "adm"), "sampler": ("sampler", "score"), "modl": ("modl",)}
 PLANS: dict[type, Plan] = {
     ScoreMatching: Plan(5000, 2e-3),
-    SamplerTuning: Plan(6400, 1.2e-3, 2),
+    SamplerTuning: Plan(6400, 1e-3, 2),
     MoDLTraining: Plan(1600, 2e-3),
     NoisePrediction: Plan(1_000_000, 1e-4, 4),
 }
@@ -52,14 +54,16 @@ def set_up(
     model = _network(stage, origin, size)
     if sampler_steps and isinstance(model, GuidedPrior):
         model = model.with_steps(sampler_steps)
-    model.to(device)
+    place(model, device)
     task: Task
     if isinstance(model, MoDL):
         task = MoDLTraining(model, slices, seed, is_new=origin is None)
     elif isinstance(model, AdmPrior):
         task = NoisePrediction(model, slices, seed)
+    elif isinstance(model, GuidedPrior):
+        task = SamplerTuning(model, slices, seed)
     else:
-        task = (SamplerTuning if stage == "sampler" else ScoreMatching)(model, slices, seed)
+        task = ScoreMatching(model, slices, seed)
     # A checkpoint is only resumed by a run with the same description.
     task.description |= {
         "anatomies": sorted({item.anatomy for item in slices}),
@@ -69,7 +73,7 @@ def set_up(
     }
     plan = PLANS[type(task)]
     if origin and origin.kind == stage:
-        plan = Plan(plan.steps, plan.rate * FINE_TUNING_RATE, plan.samples)
+        plan = replace(plan, rate=plan.rate * FINE_TUNING_RATE)
     return task, plan
 
 

@@ -1,13 +1,25 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
-from recon_core import Options, reconstruct
+from recon_core import Measurements, Options, reconstruct, solve
 from recon_core.methods.biasrecon import adaptation
-from recon_core.physics.preparation import prepare
+from recon_core.methods.biasrecon.network import GuidedPrior
+from recon_core.physics import preparation
 from recon_core.physics.solvers import Adam
-from recon_core.prior.files import PACKAGED, load_model
-from tests.recon_core.scans import batch_of, scan
+from tests.recon_core.scans import psnr, scan
+
+
+@pytest.fixture
+def eager_fpc(monkeypatch):
+    """A single slice gets the updates of a long scan."""
+    monkeypatch.setattr(adaptation, "IMAGES_PER_UPDATE", 1)
+
+
+def with_noise_scan(kspace, sigma):
+    return Measurements(kspace, noise=np.eye(kspace.shape[1], dtype=np.complex64) * 2 * sigma**2)
 
 
 def test_gamma_falls_as_noise_rises():
@@ -16,18 +28,36 @@ def test_gamma_falls_as_noise_rises():
     assert found[0].gamma > found[1].gamma > found[2].gamma
 
 
-def test_either_adaptation_can_be_switched_off():
+def test_either_adaptation_can_be_switched_off(eager_fpc):
     kspace, _ = scan()
-    without_fpc = reconstruct(kspace, fpc=False).adaptation
-    assert {step.delta for step in without_fpc.course} == {without_fpc.delta} == {(1.0,) * 6}
+    both, without_fpc = (reconstruct(kspace, fpc=on).adaptation for on in (True, False))
+    assert {gain for step in without_fpc.course for gain in step.delta} == {1.0}
     assert (without_fpc.delta_kept, without_fpc.fpc_stop) == (None, 0)
+    assert without_fpc.noise_factor == both.noise_factor != 1
     without_rpa = reconstruct(kspace, rpa=False).adaptation
     assert {step.gamma for step in without_rpa.course} == {without_rpa.gamma}
-    assert without_rpa.course[-1].delta != (1.0,) * 6
+    assert set(without_rpa.course[-1].delta) != {1.0}
     assert (without_rpa.gamma_kept, without_rpa.rpa_stop) == (None, 0)
 
 
-def test_a_harmful_fit_is_not_kept(monkeypatch):
+@pytest.mark.parametrize("wrong_by", [0.1, 10])
+def test_the_data_overrules_a_wrong_noise_scan(wrong_by):
+    kspace, truth = scan((128, 96), 8, noise=0.03, acceleration=4)
+    right, wrong = (reconstruct(with_noise_scan(kspace, 0.03 * f)).image for f in (1, wrong_by))
+    assert psnr(wrong, truth) > psnr(right, truth) - 1
+
+
+def test_rpa_finds_the_noise_that_the_estimate_missed(monkeypatch):
+    kspace, truth = scan((128, 96), 4, noise=0.03, acceleration=4)
+    estimate = preparation.estimate_noise
+    monkeypatch.setattr(preparation, "estimate_noise", lambda samples: estimate(samples) / 8)
+    result = reconstruct(kspace)
+    unsearched = solve(Measurements(kspace), replace(result.adaptation, noise_factor=1), Options())
+    assert 4 < result.adaptation.noise_factor < 20
+    assert psnr(result.image, truth) > psnr(unsearched, truth) + 1
+
+
+def test_a_harmful_fit_is_not_kept(monkeypatch, eager_fpc):
     kspace, _ = scan((96, 64))
     plain = reconstruct(kspace, fpc=False, rpa=False).image
     monkeypatch.setattr(adaptation, "DELTA_RATE", 5.0)
@@ -37,54 +67,46 @@ def test_a_harmful_fit_is_not_kept(monkeypatch):
     np.testing.assert_array_equal(result.image, plain)
 
 
-def test_fpc_repairs_a_miscalibrated_prior(monkeypatch):
-    prior = load_model(PACKAGED / "sampler.safetensors", torch.device("cpu")).module
-    forward = prior.network.forward
+def test_fpc_repairs_the_image_of_a_miscalibrated_prior(monkeypatch, eager_fpc):
+    forward = GuidedPrior.forward
 
-    def weak_skips(x, conditions, delta, *rest):
-        return forward(x, conditions, 0.6 * (torch.ones(3, 2) if delta is None else delta), *rest)
+    def with_weak_skips(prior, *arguments):
+        *others, delta, frames = arguments
+        weakened = 0.4 * (torch.ones(prior.skips, 2) if delta is None else delta)
+        return forward(prior, *others, weakened, frames)
 
-    monkeypatch.setattr(prior.network, "forward", weak_skips)
-    problem = prepare(batch_of(scan((128, 96), 8)[0]), torch.device("cpu"))
-    adapted, plain = (
-        adaptation.fit_adaptation(prior, [problem], 80, Options(fpc=on, rpa=False))
-        for on in (True, False)
-    )
-    assert adapted.delta_kept
-    assert adapted.held_out_error < 0.98 * plain.held_out_error
+    monkeypatch.setattr(GuidedPrior, "forward", with_weak_skips)
+    kspace, truth = scan((128, 64), 8, slices=4, acceleration=4)
+    adapted, plain = (reconstruct(kspace, fpc=on, rpa=False) for on in (True, False))
+    assert adapted.adaptation.delta_kept
+    assert psnr(adapted.image, truth) > psnr(plain.image, truth) + 0.3
 
 
 @pytest.mark.parametrize("acceleration", [1, 3])
-def test_the_fit_never_sees_the_samples_that_judge_it(monkeypatch, acceleration):
-    calls, errors = [], adaptation._Predictor.errors
+def test_the_fit_never_sees_the_samples_that_judge_it(monkeypatch, acceleration, eager_fpc):
+    calls, error = [], adaptation._Split.error
 
-    def record(self, given, held_out, *rest):
-        calls.append((given, held_out[0]))
-        return errors(self, given, held_out, *rest)
+    def record(split, *rest):
+        masks = (each.cartesian.mask.flatten() for each in (split.given, split.held_out))
+        calls.append((torch.is_grad_enabled(), *masks))
+        return error(split, *rest)
 
-    monkeypatch.setattr(adaptation._Predictor, "errors", record)
-    monkeypatch.setattr(adaptation, "SLICES_PER_UPDATE", 1)
-    updates = reconstruct(scan(acceleration=acceleration)[0]).adaptation.fpc_stop
-    trial = calls[-1][1]
-    assert trial.any()
-    assert not trial[:, 25:39].any()  # the calibration lines, which the maps have seen
-    assert not any((given & held_out).any() for given, held_out in calls)
-    assert not any(((given | held_out) & trial).any() for given, held_out in calls[:updates])
+    monkeypatch.setattr(adaptation._Split, "error", record)
+    reconstruct(scan(slices=2, acceleration=acceleration)[0])
+    judge = calls[-1][2]
+    assert judge.any()
+    assert not judge.roll(32)[25:39].any()  # the calibration lines, which the maps have seen
+    assert not any((given & held_out).any() for _, given, held_out in calls)
+    fitting = [given | held_out for is_fitting, given, held_out in calls if is_fitting]
+    assert fitting
+    assert not any((seen & judge).any() for seen in fitting)
 
 
-@pytest.mark.parametrize("probes", [1, 3])
-def test_a_fit_that_has_not_moved_ties_with_the_trials_yardstick(monkeypatch, probes):
-    prior = load_model(PACKAGED / "sampler.safetensors", torch.device("cpu")).module
-    problems = [prepare(batch_of(scan(seed=n)[0]), torch.device("cpu")) for n in range(probes)]
+def test_a_fit_that_has_not_moved_ties_with_its_baseline(monkeypatch, eager_fpc):
     monkeypatch.setattr(adaptation, "DELTA_RATE", 0.0)
-    monkeypatch.setattr(adaptation, "GAMMA_RATE", 0.0)
-    errors = []
     for margin, is_kept in ((1e-3, False), (-1e-3, True)):
         monkeypatch.setattr(adaptation, "MARGIN", margin)
-        found = adaptation.fit_adaptation(prior, problems, 40, Options())
-        assert (found.delta_kept, found.gamma_kept) == (is_kept, is_kept)
-        errors.append(found.held_out_error)
-    assert errors[0] == pytest.approx(errors[1], rel=1e-3)
+        assert reconstruct(scan()[0]).adaptation.delta_kept is is_kept
 
 
 def test_adam_takes_the_steps_of_torchs():

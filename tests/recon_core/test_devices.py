@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -7,26 +8,40 @@ import numpy as np
 import pytest
 import torch
 
-from recon_core import Measurements, Options, jobs, reconstruct, reconstruct_each
+from recon_core import Measurements, Options, SetupError, jobs, reconstruct, reconstruct_each
 from recon_core.methods.biasrecon.network import GuidedPrior
 from recon_core.methods.biasrecon.sampler import sample
 from recon_core.methods.linear import RegularisedSense
 from recon_core.physics.coil_images import coil_images, combine
 from recon_core.physics.preparation import prepare
-from recon_core.prior import denoiser
-from recon_core.runtime import execution
+from recon_core.prior import denoiser, unet
+from recon_core.prior.files import PACKAGED
+from recon_core.runtime import device, execution
 from recon_core.types import Extent, OutputGrid
 from tests.recon_core.scans import batch_of, psnr, scan
 
 
+@pytest.mark.parametrize("frames", [1, 2])
 @pytest.mark.parametrize("noise", [None, np.eye(6, dtype=np.complex64)])
-def test_no_tensor_is_on_the_wrong_device_and_none_is_read_back(noise):
+def test_no_tensor_is_on_the_wrong_device_and_none_is_read_back(noise, frames):
     """Meta tensors refuse to mix with the CPU's, and have no values for the host to wait for."""
     meta = torch.device("meta")
     problem = prepare(batch_of(scan(slices=2)[0], noise=noise), meta)
-    x = sample(GuidedPrior(steps=2).to(meta), problem, torch.ones(3, 2, device=meta), cg_steps=2)
+    prior = GuidedPrior.new(steps=3).to(meta)
+    x = sample(prior, problem, 2, torch.ones(prior.skips, 2, device=meta), frames)
     grid = OutputGrid(Extent(128, 100), Extent(56, 50))
     assert combine(coil_images(problem, x, "medium"), problem.scale, grid).device == meta
+
+
+def test_a_gpu_that_cannot_be_used_gives_way_to_the_cpu_unless_it_is_named(monkeypatch, caplog):
+    if torch.cuda.is_available():
+        pytest.skip("this machine's GPU works")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(device, "_default_device", device._default_device.__wrapped__)
+    assert device.choose_device().type == "cpu"
+    assert "cannot use 'cuda'" in caplog.text
+    with pytest.raises(SetupError, match="cannot use 'cuda'"):
+        device.choose_device("cuda")
 
 
 @pytest.mark.gpu
@@ -41,12 +56,14 @@ def test_cuda_agrees_with_the_cpu():
     assert psnr(on_cuda, np.abs(on_cpu)) > 42
 
 
-def test_float32_and_bfloat16_agree(monkeypatch):
+def test_float32_and_bfloat16_agree(monkeypatch, tmp_path):
     kspace, _ = scan()
     images = []
     for dtype in (torch.float32, torch.bfloat16):
-        monkeypatch.setattr(denoiser, "network_dtype", lambda _, dtype=dtype: dtype)
-        images.append(np.abs(reconstruct(kspace, fpc=False, rpa=False).image))
+        for module in (denoiser, unet):
+            monkeypatch.setattr(module, "network_dtype", lambda _, dtype=dtype: dtype)
+        model = shutil.copy(PACKAGED / "sampler.safetensors", tmp_path / str(dtype))
+        images.append(np.abs(reconstruct(kspace, fpc=False, rpa=False, model=model).image))
     assert psnr(*images) > 45
 
 
@@ -115,7 +132,7 @@ def test_the_loops_compile_for_a_user_who_may_write_nowhere():
     nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": ""}
     script = (
         "import torch; from recon_core.prior import tiles, winograd;"
-        "winograd.load_for(torch.device('cpu'), torch.float32);"
+        "winograd.load();"
         "print(tiles.to_images.stats.cache_path, len(tiles.to_images.signatures))"
     )
     output = subprocess.check_output([sys.executable, "-c", script], env=os.environ | nowhere)

@@ -8,7 +8,6 @@ from recon_core.methods.biasrecon import graphs
 from recon_core.methods.biasrecon.network import GuidedPrior
 from recon_core.methods.biasrecon.sampler import sample
 from recon_core.physics.preparation import prepare
-from recon_core.prior import winograd
 from tests.recon_core.scans import batch_of, scan
 
 NEEDS_CUDA = [
@@ -19,27 +18,26 @@ NEEDS_CUDA = [
 
 def record_by_tracing(function, slots):
     traced = make_fx(function)(*slots)
-    return lambda: traced(*slots)
+    return function(*slots), lambda inputs: traced(*inputs)
 
 
 @pytest.mark.parametrize(
     ("device", "record"),
-    [("cpu", record_by_tracing), pytest.param("cuda", graphs.record_on_cuda, marks=NEEDS_CUDA)],
+    [("cpu", record_by_tracing), pytest.param("cuda", graphs.record, marks=NEEDS_CUDA)],
 )
 @torch.no_grad()
 def test_a_replay_follows_its_own_scan_and_fit(monkeypatch, device, record):
-    monkeypatch.setattr(winograd, "pays", lambda _: False)
     monkeypatch.setitem(graphs.BY_DEVICE, device, graphs.Graphs(record))
     direct = []
     monkeypatch.setattr(graphs, "sample", lambda *all: direct.append(1) or sample(*all))
     torch.manual_seed(0)
-    prior = GuidedPrior((8, 8), steps=2, cg_steps=2).to(device)
+    prior = GuidedPrior.new((8, 8), steps=2).to(device)
     prior.network.up[0].kernel.normal_(std=0.1)
     results = []
     for n in range(6):
         kspace, _ = scan((32, 24), 4, noise=0.01 * (1 + n), acceleration=2 + n % 2, seed=n)
         problem = prepare(batch_of(kspace), torch.device(device))
-        fit = (torch.full((2, 2), 1 - 0.1 * n, device=device), problem.noise * 2, 1.0 + n)
+        fit = (2, torch.full((prior.skips, 2), 1 - 0.1 * n, device=device), 1)
         if n == graphs.SIGHTINGS:
             direct.clear()
         results.append(
@@ -51,7 +49,7 @@ def test_a_replay_follows_its_own_scan_and_fit(monkeypatch, device, record):
 
 
 def wrong(function, slots):
-    return lambda: function(*slots) + 1
+    return function(*slots), lambda inputs: function(*inputs) + 1
 
 
 def failing(function, slots):
@@ -71,10 +69,10 @@ def test_only_recurring_small_shapes_are_recorded_and_old_ones_are_dropped():
 
     def record(function, slots):
         recorded.append(len(slots[0]))
-        return lambda: function(*slots)
+        return function(*slots), lambda inputs: function(*inputs)
 
     store = graphs.Graphs(record)
-    others = range(3, 3 + graphs.MOST_SHAPES)
+    others = range(3, 3 + graphs.MAX_SHAPES)
     for size in [1, 2] * 5 + [*others] + [1] * 3:
         store.run("copy", torch.clone, [torch.ones(size)], may_record=size != 2)
     assert recorded == [1, 1]

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 import torch
 
+from recon_core.physics.covariance import PriorCovariance
 from recon_core.physics.encodings import CartesianEncoding
 from recon_core.physics.fourier import resampled, to_image, to_kspace
 from recon_core.physics.problem import Problem
-from recon_core.physics.solvers import conjugate_gradient, fit_data
+from recon_core.physics.solvers import fit_data
 from recon_core.simulation.fields import complex_normal
 from recon_core.types import Extent
 
@@ -101,22 +102,36 @@ def test_normal_is_adjoint_after_forward_and_has_its_gradient(encoding, rng):
     torch.testing.assert_close(*gradients)
 
 
-def test_conjugate_gradient_matches_a_dense_solve(rng):
-    factor = complex_normal(rng, 3, 12, 12).to(torch.complex128)
-    matrix, rhs = factor @ factor.mH + torch.eye(12), complex_normal(rng, 3, 12).to(factor.dtype)
-    found = conjugate_gradient(lambda x: (matrix @ x[..., None])[..., 0], rhs, 20, axes=(-1,))
-    torch.testing.assert_close(found, torch.linalg.solve(matrix, rhs))
+@pytest.mark.parametrize("frames", [1, 3])
+def test_the_data_step_matches_a_dense_solve(rng, frames):
+    shape = (3, 2, 2, 6)
+    mask = torch.from_numpy(rng.random((3, 1, 1, 6)) < 0.6)
+    encoding = CartesianEncoding(complex_normal(rng, 1, 2, 2, 2, 6) / 2, mask)
+    prior, data = complex_normal(rng, *shape), encoding.sample(complex_normal(rng, *shape))
+    own, shared = complex_normal(rng, *shape).abs() + 0.2, complex_normal(rng, 2, *shape)
+    covariance = PriorCovariance(own, list(shared) if frames > 1 else [], frames)
+    problem = Problem(encoding, data, own, torch.ones(3), torch.ones(3))
+
+    units = torch.eye(prior.numel(), dtype=prior.dtype).view(-1, *shape)
+    normal, k = (
+        torch.stack([f(u).flatten() for u in units], 1) for f in (encoding.normal, covariance)
+    )
+    misfit = (problem.zero_filled - encoding.normal(prior)).flatten()
+    expected = prior + torch.linalg.solve(normal + k.inverse() / 3, misfit).view(shape)
+    found = fit_data(problem, prior, torch.tensor(3.0), 80, covariance)
+    torch.testing.assert_close(found, expected, atol=2e-3, rtol=0)
 
 
-def test_conjugate_gradient_leaves_zero_at_zero():
-    zero = torch.zeros(2, 4, dtype=torch.complex64)
-    assert not conjugate_gradient(lambda x: 2 * x, zero, 3, axes=(-1,)).any()
+def test_the_data_step_leaves_zero_at_zero(encoding):
+    data = encoding.sample(torch.zeros(COILS, dtype=torch.complex64))
+    problem = Problem(encoding, data, torch.ones(IMAGE), torch.ones(2), torch.ones(2))
+    assert not fit_data(problem, None, torch.tensor(3.0), 3).any()
 
 
 def test_the_data_step_minimises_its_objective(encoding, rng):
     data, prior = encoding.sample(complex_normal(rng, *COILS)), complex_normal(rng, *IMAGE)
     spread = torch.from_numpy(rng.uniform(0.3, 1.5, IMAGE)).float()
     problem = Problem(encoding, data, spread, torch.ones(2), torch.ones(2))
-    x = fit_data(problem, prior, torch.tensor(3.0), 60, spread)
+    x = fit_data(problem, prior, torch.tensor(3.0), 60, PriorCovariance(spread))
     gradient = 3 * encoding.adjoint(encoding.forward(x) - data) + (x - prior) / spread**2
     assert gradient.abs().max() < 1e-3

@@ -7,6 +7,7 @@ import safetensors.torch
 import torch
 
 from recon_core import InputError, reconstruct
+from recon_core.methods.biasrecon import network
 from recon_core.methods.biasrecon.network import GuidedPrior
 from recon_core.methods.biasrecon.sampler import sample
 from recon_core.physics.fourier import power
@@ -56,11 +57,11 @@ def test_the_packaged_score_prior_denoises(score, images):
 
 
 def test_the_guided_prior_starts_as_the_score_prior_but_for_its_limit(score, images, monkeypatch):
-    monkeypatch.setattr(unet, "DEEP_LIMIT", 1e9)
+    monkeypatch.setattr(network, "DEEP_LIMIT", None)
     real = images[1].abs().to(torch.complex64)  # no phase for the guided prior to take out
     x = torch.stack([real, images[0]], 1)
     guided = GuidedPrior.from_score(score)
-    found = guided(x, SIGMA, x, torch.ones(x.shape), torch.ones(1, 2), [], None).image[:, 0]
+    found = guided(0, x, SIGMA, x, torch.ones(x.shape), torch.ones(1, 7), [], None).image[:, 0]
     expected = score(real, SIGMA)
     assert power(found - expected).mean() < 0.01 * power(real - expected).mean()
 
@@ -129,21 +130,27 @@ def test_the_deepest_level_cannot_run_away():
     for branch in (prior.network.encode[-1], prior.network.middle, prior.network.decode[-1]):
         branch.first.kernel.mul_(8)
     problem = prepare(batch_of(scan((96, 96))[0]), CPU)
-    assert sample(prior, problem).abs().max() < 1.5 * problem.zero_filled.abs().max() + 1
+    assert sample(prior, problem, 5).abs().max() < 1.5 * problem.zero_filled.abs().max() + 1
 
 
 def test_a_shallow_step_takes_the_deeper_levels_from_memory():
     torch.manual_seed(0)
-    network = unet.UNet(2, 2, 1, (8, 8, 8), memory=True).requires_grad_(False)
-    network.up[0].kernel.normal_()
+    net = unet.UNet(2, 2, 1, (8, 8, 8), memory=True).requires_grad_(False)
+    net.up[0].kernel.normal_()
     x, conditions = torch.randn(1, 2, 16, 24), torch.ones(1, 1)
-    full, memory = network(x, conditions, None)
+    full, memory = net(x, conditions, None)
     for depth in (1, 2):  # A new network ignores its memory otherwise, so nothing should change.
-        shallow, remembered = network(x, conditions, None, memory, depth)
+        shallow, remembered = net(x, conditions, None, memory, depth)
         torch.testing.assert_close((shallow, remembered), (full, memory))
-        other, kept = network(2 * x, conditions, None, memory, depth)
+        other, kept = net(2 * x, conditions, None, memory, depth)
         assert all(a is b for a, b in zip(kept[depth:], memory[depth:], strict=True))
-        assert not torch.allclose(other, network(2 * x, conditions, None, memory)[0])
+        assert not torch.allclose(other, net(2 * x, conditions, None, memory)[0])
+
+
+def test_rising_is_a_pixel_shuffle_that_keeps_the_channels_last():
+    x = torch.randn(2, 12, 3, 5).contiguous(memory_format=torch.channels_last)
+    assert torch.equal(unet.rise(x), torch.nn.functional.pixel_shuffle(x, 2))
+    assert unet.rise(x).is_contiguous(memory_format=torch.channels_last)
 
 
 def test_a_sampler_file_without_depths_runs_every_level(tmp_path):

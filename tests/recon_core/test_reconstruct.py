@@ -9,6 +9,7 @@ import torch
 from scipy.ndimage import uniform_filter
 
 from recon_core import InputError, Measurements, Options, adapt, reconstruct, solve
+from recon_core.physics import preparation
 from recon_core.physics.fourier import crop, to_kspace
 from recon_core.simulation import head_kspace
 from recon_core.simulation.masks import gaussian_points
@@ -223,8 +224,8 @@ def test_only_a_prior_on_a_noisy_accelerated_scan_is_in_doubt():
 
 def test_the_adaptation_is_plain_json():
     record = json.loads(json.dumps(asdict(reconstruct(scan()[0]).adaptation), allow_nan=False))
-    assert len(record["delta"]) == 6
-    assert len(record["course"]) == record["fpc_stop"] > 0
+    assert 0 < len(record["delta"]) < 100
+    assert len(record["course"]) == record["fpc_stop"] + record["rpa_stop"] > 0
 
 
 def test_importing_the_core_does_not_load_torch():
@@ -232,8 +233,9 @@ def test_importing_the_core_does_not_load_torch():
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 
-def test_sense_leaves_no_fold_over_in_a_noisy_twofold_scan():
+def test_sense_leaves_no_fold_over_in_a_noisy_twofold_scan(monkeypatch):
     """SENSE is linear, so the noise-free data with a loud noise scan shows its bias alone."""
+    monkeypatch.setattr(preparation, "MAX_NOISE_EXCESS", np.inf)
     kspace, truth = scan((96, 80), coils=4, noise=0.0, acceleration=2, calibration=24)
     loud = np.eye(4, dtype=np.complex64) * 2 * 0.04**2
     assert psnr(reconstruct(Measurements(kspace, noise=loud), "sense").image, truth) > 34

@@ -45,6 +45,9 @@ def train(
         list[str] | None, typer.Option(help="Learn from this anatomy only; may be repeated.")
     ] = None,
     steps: Annotated[int | None, typer.Option(min=1, help="Updates in each stage.")] = None,
+    minutes: Annotated[
+        float | None, typer.Option(min=1e-6, help="The time for each stage, in place of its steps.")
+    ] = None,
     rate: Annotated[float | None, typer.Option(min=1e-12, help="The peak learning rate.")] = None,
     samples: Annotated[
         int | None, typer.Option(min=1, help="Samples per update and device.")
@@ -79,7 +82,8 @@ def train(
             task, plan = set_up(
                 name, slices, origin, size or Size.small, seed, place, sampler_steps
             )
-            plan = Plan(steps or plan.steps, rate or plan.rate, samples or plan.samples)
+            limit = steps or (None if minutes else plan.steps)
+            plan = Plan(limit, rate or plan.rate, samples or plan.samples, minutes)
             path = output / f"{name}.safetensors"
             _run(name, task, plan, path, progress)
             processes.wait_for_all()
@@ -105,13 +109,13 @@ def _run(name: str, task: "Task", plan: "Plan", path: Path, progress: Progress) 
 
     if path.exists() and not loop.checkpoint_of(path).exists():
         raise NodeError(f"{path} exists already, without a checkpoint: choose another folder")
-    bar = progress.add_task(name, total=plan.steps)
+    bar = progress.add_task(name, total=100)
 
     def show(report: "Report") -> None:
-        progress.update(bar, completed=report.step, description=f"{name}, loss {report.loss:.3f}")
-        if report.validation_psnr is not None:
-            psnr = report.validation_psnr
-            progress.print(f"{name} step {report.step}: {psnr:.2f} dB on held-out subjects")
+        progress.update(bar, completed=100 * min(report.progress, 1))
+        if (psnr := report.validation_psnr) is not None:
+            found = f"loss {report.loss:.3f}, {psnr:.2f} dB on held-out subjects"
+            progress.print(f"{name} step {report.step}: {found}")
 
     loop.train(task, plan, path, show)
-    progress.update(bar, completed=plan.steps)
+    progress.update(bar, completed=100)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from rich.progress import Progress
 
-from adapters.images.corpus import read_corpus
+from adapters.images.corpus import holds_frames, read_corpus, read_frames
 from adapters.images.dicom import read_dicom
 from adapters.images.kspace import holds_kspace, read_full_series
 from node.cli.research import read_files
@@ -28,7 +28,7 @@ def training_slices(
 
     def usable() -> Iterator[Slice]:
         for item in read_files(paths, partial(_read, device=device), progress):
-            if min(item.image.shape) >= LEAST_SIDE and np.ptp(np.abs(item.image)) > 0:
+            if min(item.image.shape[-2:]) >= LEAST_SIDE and np.ptp(np.abs(item.image)) > 0:
                 found.add(item.anatomy)
                 if not wanted or item.anatomy in wanted:
                     yield item
@@ -44,6 +44,8 @@ def training_slices(
 def _read(path: Path, device: str) -> Iterator[Slice]:
     if path.suffix.lower() == ".csv":
         yield from read_corpus(path)
+    elif holds_frames(path):
+        yield from read_frames(path)
     elif holds_kspace(path):
         for series in read_full_series(path):
             for image in reconstruct(series.measurements, "sense", device=device).image:

@@ -1,12 +1,11 @@
-"""FPC and RPA: fit δ and γ to a scan by how well the sampler predicts held-out samples.
+"""RPA and FPC: fit the noise level and δ to a scan, by how well they predict held-out samples.
 
-The outer samples are split three ways. The sampler gets most. Each update of the fit holds out a
-fresh share. A last share is never seen by the fit, and decides whether its result is kept.
+Both run the very sampler that then solves the scan, on a narrow strip of it.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import cycle
+from itertools import cycle, islice
 
 import numpy as np
 import torch
@@ -14,157 +13,164 @@ from torch import Tensor
 
 from recon_core.methods.biasrecon.graphs import sample_or_replay
 from recon_core.methods.biasrecon.network import GuidedPrior
-from recon_core.physics.encodings import CartesianEncoding, upload
+from recon_core.physics.compression import SMALL_MATRIX
+from recon_core.physics.encodings import CartesianEncoding
 from recon_core.physics.fourier import power
+from recon_core.physics.preparation import MIN_NOISE
 from recon_core.physics.problem import Problem
-from recon_core.physics.sampling import outside_calibration
 from recon_core.physics.solvers import TINY, Adam
-from recon_core.types import Adaptation, AdaptationStep, Mask, Options
+from recon_core.types import Adaptation, AdaptationStep, Options
 
+# Per data step. Only small matrices and high accelerations gain from more.
+CG_STEPS, MORE_CG_STEPS, HIGH_ACCELERATION = 6, 12, 5
 STRIP_COLUMNS = 32
-FIT_SHARE, TRIAL_SHARE = 0.15, 0.15
-LEAST_OUTER_SAMPLES = 4
-MOST_UPDATES, SLICES_PER_UPDATE = 8, 20
-DELTA_RATE, GAMMA_RATE = 0.03, 0.5  # for one update; n updates go √n times as far
+HELD_OUT_SHARE = 0.15
+BLIND_NOISE = 0.02  # the one level that serves the validation scans best
+MAX_ASSUMED_NOISE = 0.25  # the most that training tells the network
+# RPA tries powers of this ratio to the estimated noise level, and pays so much for their square.
+NOISE_RATIO, NOISE_PENALTY = 2.0, 0.002
+MAX_UPDATES, IMAGES_PER_UPDATE = 8, 8
+DELTA_RATE = 0.08  # for one update; n updates go √n times as far
 TAU = 20.0  # the weight of the held-out error against ½ ‖δ − 1‖²
-MARGIN = 0.002  # by which a fitted value must lower the trial's error
-BLIND_NOISE = 0.03  # the one level that serves held-out scans best, over noise from 1% to 5%
-
-
-def assumed_noise(problem: Problem, rpa: bool) -> Tensor:
-    """The noise level that γ starts from."""
-    return problem.noise if rpa else torch.full_like(problem.noise, BLIND_NOISE)
+MARGIN = 0.002  # by which δ must lower the error of samples that its fit never saw
 
 
 @dataclass(frozen=True)
-class _Predictor:
-    """The sampler on one strip."""
+class Sampler:
+    """The sampler as it is set for one scan."""
 
     prior: GuidedPrior
-    problem: Problem
-    noise: Tensor
+    cg_steps: int
+    frames: int
 
-    def errors(
-        self, given: Mask, held_out: list[Mask], delta: Tensor | None, log_gamma: Tensor
-    ) -> list[Tensor]:
-        """‖y − A x‖² / ‖y‖² on each held-out set, for x made from the given samples alone."""
-        maps = self.problem.encoding.maps
-        inputs, *targets = (
-            self.problem.only(
-                CartesianEncoding(maps, upload(np.fft.ifftshift(mask)[None, None], maps.device))
-            )
-            for mask in (given, *held_out)
-        )
-        x = sample_or_replay(self.prior, inputs, delta, self.noise, log_gamma.exp())
-        return [
-            power(target.data - target.encoding.forward(x)).sum()
-            / (power(target.data).sum() + TINY)
-            for target in targets
-        ]
+    @classmethod
+    def of(cls, prior: GuidedPrior, problem: Problem) -> "Sampler":
+        acceleration = 1 / problem.encoding.sampled_share.mean().item()
+        needs_more = acceleration > HIGH_ACCELERATION or problem.pixels <= SMALL_MATRIX
+        frames = len(problem) if problem.is_sequence and prior.joins_frames else 1
+        return cls(prior, MORE_CG_STEPS if needs_more else CG_STEPS, frames)
+
+    def __call__(self, problem: Problem, noise: Tensor, delta: Tensor | None) -> Tensor:
+        problem = replace(problem, noise=noise)
+        return sample_or_replay(self.prior, problem, self.cg_steps, delta, self.frames)
 
 
-class _Fit:
-    """Adam on δ and log γ, and the course that they take."""
-
-    def __init__(
-        self, skips: int, device: torch.device, updates: int, options: Options, gamma: float
-    ):
-        self.options, self.start_gamma = options, gamma
-        self.delta = torch.ones(skips, 2, device=device, requires_grad=options.fpc)
-        self.log_gamma = torch.zeros((), device=device, requires_grad=options.rpa)
-        self.optimisers = (
-            Adam(self.delta, DELTA_RATE / updates**0.5),
-            Adam(self.log_gamma, GAMMA_RATE / updates**0.5),
-        )
-        self.course: list[AdaptationStep] = []
-
-    def update(self, predictor: _Predictor, given: Mask, held_out: Mask, trial: Mask) -> float:
-        """Lower the error on `held_out`. Returns the error on `trial` before the update."""
-        with torch.enable_grad():
-            error, on_trial = predictor.errors(given, [held_out, trial], self.delta, self.log_gamma)
-            loss = TAU * (error + TINY).log() + (self.delta - 1).square().sum() / 2
-            loss.backward()
-        for optimiser in self.optimisers:
-            optimiser.step()
-        self.delta.clamp_(0, 2)
-        losses = (error.item() if on else None for on in (self.options.fpc, self.options.rpa))
-        gamma = self.start_gamma * self.log_gamma.exp().item()
-        self.course.append(AdaptationStep(tuple(self.delta.flatten().tolist()), gamma, *losses))
-        return on_trial.item()
+def assumed_noise(estimate: Tensor, factor: float | None) -> Tensor:
+    """The level that the sampler is told. Without RPA there is no factor, and one level for all."""
+    if factor is None:
+        return torch.full_like(estimate, BLIND_NOISE)
+    return (factor * estimate).clamp(MIN_NOISE, MAX_ASSUMED_NOISE)
 
 
-@torch.no_grad()
+@dataclass(frozen=True)
+class _Split:
+    """A strip's samples: those that the sampler is given, and those that it must predict."""
+
+    sampler: Sampler
+    given: Problem
+    held_out: Problem
+
+    @classmethod
+    def of(cls, sampler: Sampler, strip: Problem, rng: np.random.Generator) -> "_Split":
+        return cls(sampler, *map(strip.only, strip.encoding.split(rng, HELD_OUT_SHARE)))
+
+    def error(self, factor: float | None, delta: Tensor | None = None) -> Tensor:
+        """‖y − A x‖² / ‖y‖² on the held-out samples."""
+        x = self.sampler(self.given, assumed_noise(self.given.noise, factor), delta)
+        data = self.held_out.data
+        return power(data - self.held_out.encoding.forward(x)).sum() / (power(data).sum() + TINY)
+
+
 def fit_adaptation(
-    prior: GuidedPrior, probes: Iterable[Problem], slices: int, options: Options
+    sampler: Sampler, probes: Sequence[Problem], images: int, options: Options
 ) -> Adaptation:
-    """Adapt to a series from a few of its slices, each a problem of its own with the same mask.
-
-    A longer series can afford more updates, which take the slices in turn.
-    """
+    """Adapt to a scan of so many images from a few of its slices. A longer one can afford more."""
     rng = np.random.default_rng(options.seed)
     strips = [_strip(_as_lines(probe)).compressed for probe in probes]
-    predictors = [_Predictor(prior, strip, assumed_noise(strip, options.rpa)) for strip in strips]
-    noise = torch.cat([strip.noise for strip in strips])
-    assumed = torch.cat([predictor.noise for predictor in predictors])
-    start_gamma = prior.schedule(noise, assumed).gamma[-1].median().item()
-    noise_level = noise.median().item()
-    ones = (1.0,) * (2 * prior.skips)
-    mask = np.fft.fftshift(strips[0].cartesian.mask[0, 0].cpu().numpy())
-    outer = outside_calibration(mask)
-    if outer.sum() < LEAST_OUTER_SAMPLES:
-        return Adaptation(noise_level, ones, start_gamma)
-    trial = _draw(rng, outer, TRIAL_SHARE)
-    seen = mask & ~trial
+    splits = [_Split.of(sampler, strip, rng) for strip in strips]
+    estimate = torch.cat([strip.noise for strip in strips]).median()
+    ones = (1.0,) * (2 * sampler.prior.skips)
 
-    updates = min(1 + slices // SLICES_PER_UPDATE, MOST_UPDATES)
-    draws = [_draw(rng, outer & seen, FIT_SHARE) for _ in range(updates)]
-    updates *= options.fpc or options.rpa
-    fit = _Fit(prior.skips, noise.device, len(draws), options, start_gamma)
-    # The first update runs the unfitted sampler, so it also gives the trial its yardstick.
-    unfitted = [
-        fit.update(predictor, seen & ~held_out, held_out, trial)
-        for held_out, predictor in zip(draws[:updates], cycle(predictors))
-    ][:1]
+    def gamma(factor: float | None) -> float:
+        return sampler.prior.schedule(assumed_noise(estimate, factor)).gamma[-1].item()
 
-    def try_out(delta: Tensor | None, log_gamma: Tensor, known: Sequence[float] = ()) -> float:
-        errors = (
-            predictor.errors(seen & ~draws[0], [trial], delta, log_gamma)[0].item()
-            for predictor in predictors[len(known) :]
-        )
-        return float(np.mean([*known, *errors]))
-
-    # Try γ, then δ, each against the best so far.
-    kept_gamma = torch.zeros_like(fit.log_gamma)
-    best = try_out(None, kept_gamma, unfitted)
-    gamma_kept = delta_kept = None
+    factor = 1.0 if options.rpa else None
+    found = Adaptation(estimate.item(), ones, start := gamma(factor))
+    if not all(split.held_out.data.any() for split in splits):
+        return found
     if options.rpa:
-        tried = try_out(None, fit.log_gamma)
-        if gamma_kept := tried < best * (1 - MARGIN):
-            best, kept_gamma = tried, fit.log_gamma
-    if options.fpc:
-        tried = try_out(fit.delta, kept_gamma)
-        if delta_kept := tried < best * (1 - MARGIN):
-            best = tried
-    factor = kept_gamma.exp().item()
-    return Adaptation(
-        noise_level=noise_level,
-        delta=fit.course[-1].delta if delta_kept else ones,
-        gamma=start_gamma * factor,
-        gamma_factor=factor,
-        course=tuple(fit.course),
-        delta_kept=delta_kept,
-        gamma_kept=gamma_kept,
-        fpc_stop=updates * options.fpc,
-        rpa_stop=updates * options.rpa,
-        held_out_error=best**0.5,
-    )
+        factor, errors = _search_noise(splits, estimate.item())
+        found = replace(
+            found,
+            gamma=gamma(factor),
+            gamma_factor=gamma(factor) / start,
+            noise_factor=factor,
+            course=tuple(AdaptationStep(ones, gamma(f), None, e) for f, e in errors.items()),
+            gamma_kept=factor != 1,
+            rpa_stop=len(errors),
+        )
+    error = min(errors.values()) if options.rpa else _mean_error(splits, factor)
+    if options.fpc and (updates := min(images // IMAGES_PER_UPDATE, MAX_UPDATES)):
+        # The fit draws from the given samples alone, so the held-out ones can judge it.
+        inner = [_Split.of(sampler, each.given, rng) for each in islice(cycle(splits), updates)]
+        delta, steps = _fit_delta(inner, factor, gamma(factor))
+        before, after = (_mean_error(splits, factor, each) for each in (None, delta))
+        is_kept = after < before * (1 - MARGIN)
+        error = after if is_kept else before
+        found = replace(
+            found,
+            delta=steps[-1].delta if is_kept else ones,
+            course=(*found.course, *steps),
+            delta_kept=is_kept,
+            fpc_stop=updates,
+        )
+    return replace(found, held_out_error=error**0.5)
 
 
-def _draw(rng: np.random.Generator, pool: Mask, share: float) -> Mask:
-    """A random share of the pool."""
-    drawn = np.zeros_like(pool)
-    drawn.flat[rng.choice(np.flatnonzero(pool), max(1, round(share * pool.sum())), False)] = True
-    return drawn
+def _mean_error(splits: list[_Split], factor: float | None, delta: Tensor | None = None) -> float:
+    return float(np.mean([split.error(factor, delta).item() for split in splits]))
+
+
+def _search_noise(splits: list[_Split], estimate: float) -> tuple[float, dict[float, float]]:
+    """RPA: the best factor on the estimated noise level, and the error of each that was tried.
+
+    It steps downhill until the error rises, and then takes the vertex of a parabola. Too low an
+    estimate does more harm than one too high, so it looks upwards first.
+    """
+    errors: dict[float, float] = {}
+
+    def cost(power: int) -> float:
+        factor = NOISE_RATIO**power
+        if factor not in errors:
+            errors[factor] = _mean_error(splits, factor)
+        return np.log(errors[factor] + TINY) + NOISE_PENALTY * power**2
+
+    best = 0
+    direction = 1 if cost(0) > cost(1) else -1
+    while cost(best + direction) < cost(best):
+        best += direction
+        if not MIN_NOISE < estimate * NOISE_RATIO**best < MAX_ASSUMED_NOISE:
+            return NOISE_RATIO**best, errors
+    below, middle, above = map(cost, (best - 1, best, best + 1))
+    offset = (below - above) / (2 * (below - 2 * middle + above) + TINY)
+    return float(NOISE_RATIO ** (best + offset)), errors
+
+
+def _fit_delta(
+    splits: list[_Split], factor: float | None, gamma: float
+) -> tuple[Tensor, list[AdaptationStep]]:
+    """FPC: one update of Adam on each split."""
+    delta = splits[0].given.noise.new_ones(splits[0].sampler.prior.skips, 2).requires_grad_()
+    optimiser, steps = Adam(delta, DELTA_RATE / len(splits) ** 0.5), []
+    for split in splits:
+        with torch.enable_grad():
+            error = split.error(factor, delta)
+            loss = TAU * (error + TINY).log() + (delta - 1).square().sum() / 2
+            loss.backward()
+        optimiser.step()
+        delta.detach().clamp_(0, 2)
+        steps.append(AdaptationStep(tuple(delta.flatten().tolist()), gamma, error.item()))
+    return delta.detach(), steps
 
 
 def _as_lines(problem: Problem) -> Problem:

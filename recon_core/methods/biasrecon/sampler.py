@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from recon_core.methods.biasrecon.network import GuidedPrior, scan_conditions
-from recon_core.physics.espirit import spread
 from recon_core.physics.problem import Problem
 from recon_core.physics.solvers import fit_data
 
@@ -14,36 +13,35 @@ START_CG_STEPS = 2  # Training damps the first image so strongly that more chang
 def sample(
     prior: GuidedPrior,
     problem: Problem,
+    cg_steps: int,
     delta: Tensor | None = None,
-    assumed_noise: Tensor | None = None,
-    gamma_factor: Tensor | float = 1.0,
-    cg_steps: int | None = None,
+    frames: int = 1,
 ) -> Tensor:
     """The image for each map set, [batch, 2, readout, phase]. It draws no random numbers.
 
-    FPC acts through δ. RPA acts through the noise level that γ assumes, by default the problem's
-    own, and a factor on γ.
+    FPC acts through δ, and RPA through the problem's noise level, which sets σ and γ. Each run of
+    `frames` entries of the batch is one series, and is solved together.
     """
-    noise, cg_steps = problem.noise, cg_steps or prior.cg_steps
-    schedule = prior.schedule(noise, noise if assumed_noise is None else assumed_noise)
-    sigma, gamma = schedule.sigma, schedule.gamma * gamma_factor
-    scan = scan_conditions(noise, problem.encoding.sampled_share)
+    sigma, gamma, noise_reuse, momentum = prior.schedule(problem.noise)
+    scan = scan_conditions(problem, frames)
 
     # Start from a regularised SENSE image, whose aliasing plays the part of the first noise.
-    correction = torch.zeros_like(problem.zero_filled)
-    eigenvalues = problem.eigenvalues.expand_as(correction)
-    x = fitted = fit_data(problem, None, gamma[0], START_CG_STEPS, spread(problem.eigenvalues))
+    start_steps = START_CG_STEPS + (1 if frames > 1 else 0)
+    x = fitted = fit_data(
+        problem, None, gamma[0], start_steps, prior.start_covariance(problem, frames)
+    )
+    correction = torch.zeros_like(x)
     memory: list[Tensor] = []
     for t in range(1, prior.steps + 1):
         # P2: denoise.
-        denoised, doubt, memory = prior(
-            x, sigma[t], correction, eigenvalues, scan, memory, delta, prior.depths[t - 1]
+        denoised, covariance, memory = prior(
+            t - 1, x, sigma[t], correction, problem.eigenvalues, scan, memory, delta, frames
         )
         # P3: fit the data, most where the prior is least sure.
-        previous, fitted = fitted, fit_data(problem, denoised, gamma[t], cg_steps, doubt)
+        previous, fitted = fitted, fit_data(problem, denoised, gamma[t], cg_steps, covariance)
         if t < prior.steps:
             # DDIM: carry the predicted noise on to the next level.
-            reuse = schedule.noise_reuse[t] * sigma[t + 1] / sigma[t]
-            x = fitted + reuse * (x - denoised) + schedule.momentum[t] * (fitted - previous)
+            reuse = noise_reuse[t] * sigma[t + 1] / sigma[t]
+            x = fitted + reuse * (x - denoised) + momentum[t] * (fitted - previous)
             correction = fitted - denoised
     return fitted

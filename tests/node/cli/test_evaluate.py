@@ -4,6 +4,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
+import torch
 
 from adapters.mrd.compose import compose
 from recon_core.evaluation import contenders
@@ -82,7 +83,7 @@ def test_only_what_has_changed_is_computed_again(scan, tmp_path, monkeypatch):
     assert computed() == ["sense", "biasrecon"]
     assert computed() == []
     assert computed("--redo", "sense") == ["sense"]
-    save_model(load_model(model, "cpu").module, model, {"note": "other weights"})
+    save_model(load_model(model, torch.device("cpu")).module, model, {"note": "other weights"})
     assert computed() == ["biasrecon"]
     assert computed("--noise", 0.01) == ["sense", "biasrecon"]
 

@@ -13,8 +13,9 @@ from recon_core import reconstruct
 from recon_core.methods.biasrecon.network import GuidedPrior
 from recon_core.prior.denoiser import ScorePrior
 from recon_core.prior.files import PACKAGED, load_model
+from recon_core.prior.unet import place
 from recon_core.simulation.phantom import head_kspace
-from recon_core.training import loop, modl_training, sampler_tuning, stages
+from recon_core.training import loop, modl_training, sampler_tuning, score_matching, stages
 from recon_core.training.loop import Plan
 from recon_core.training.score_matching import ScoreMatching
 from tests.node.commands import biasrecon
@@ -27,6 +28,7 @@ SCORE = ("--stage", "score", "--steps", 2)
 def little_validation(monkeypatch):
     monkeypatch.setattr(sampler_tuning, "VALIDATION_SCANS", 1)
     monkeypatch.setattr(modl_training, "VALIDATION_SCANS", 1)
+    monkeypatch.setattr(score_matching, "VALIDATION_SAMPLES", 1)
 
 
 @pytest.fixture
@@ -55,32 +57,37 @@ def test_the_command_is_the_library_recipe(tmp_path):
 
     score, sampler = tmp_path / "score.safetensors", tmp_path / "sampler.safetensors"
     torch.manual_seed(3)
-    loop.train(ScoreMatching(ScorePrior(), slices, 3), Plan(2, 2e-3), score, print)
+    place(prior := ScorePrior(), torch.device("cpu"))
+    loop.train(ScoreMatching(prior, slices, 3), Plan(2, 2e-3), score, print)
     guided = GuidedPrior.from_score(load_model(score, torch.device("cpu")).module)
-    loop.train(sampler_tuning.SamplerTuning(guided, slices, 3), Plan(2, 1.2e-3, 2), sampler, print)
+    place(guided, torch.device("cpu"))
+    loop.train(sampler_tuning.SamplerTuning(guided, slices, 3), Plan(2, 1e-3, 2), sampler, print)
 
     for path in (score, sampler):
         assert_same_weights(path, tmp_path / "out" / path.name)
     result = reconstruct(accelerated()[0], model=tmp_path / "out" / sampler.name)
-    assert result.provenance.model_sha256 != load_model(PACKAGED / sampler.name, "cpu").sha256
+    assert (
+        result.provenance.model_sha256
+        != load_model(PACKAGED / sampler.name, torch.device("cpu")).sha256
+    )
 
 
 def test_an_interrupted_run_ends_as_an_unbroken_one(corpus, tmp_path, monkeypatch):
     arguments = (corpus, "--stage", "score", "--steps", 4, "--rate", 0.1, "-o")
     train(*arguments, tmp_path / "whole")
-    loss, asked = ScoreMatching.loss, []
+    pose, asked = ScoreMatching.pose, []
 
-    def interrupted_once(task, sample):
-        asked.append(sample)
-        if len(asked) == 4:
+    def interrupted_once(task, turn):
+        asked.append(turn.step)
+        if len(asked) == 3:
             raise KeyboardInterrupt
-        return loss(task, sample)
+        return pose(task, turn)
 
-    monkeypatch.setattr(loop, "SAVE_EVERY", 2)
-    monkeypatch.setattr(ScoreMatching, "loss", interrupted_once)
+    monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(ScoreMatching, "pose", interrupted_once)
     assert biasrecon("train", *arguments, tmp_path / "broken").status != 0
     train(*arguments, tmp_path / "broken")
-    assert asked == [0, 1, 2, 3, 2, 3]
+    assert asked == [0, 1, 2, 2, 3]
     assert_same_weights(tmp_path / "whole/score.safetensors", tmp_path / "broken/score.safetensors")
 
 
@@ -119,22 +126,25 @@ def test_two_processes_train_as_one_with_twice_the_samples(corpus, tmp_path):
 def test_fine_tuning_starts_from_the_packaged_weights(corpus, tmp_path):
     train(corpus, "--from", "packaged", "--steps", 1, "-o", tmp_path)
     for name in ("score.safetensors", "sampler.safetensors"):
-        assert record(tmp_path / name)["start_sha256"] == load_model(PACKAGED / name, "cpu").sha256
+        assert (
+            record(tmp_path / name)["start_sha256"]
+            == load_model(PACKAGED / name, torch.device("cpu")).sha256
+        )
         assert_same_weights(tmp_path / name, PACKAGED / name, atol=2e-3)
 
 
 def test_fine_tuning_can_change_the_samplers_steps(corpus, tmp_path):
     options = ("--stage", "sampler", "--from", "packaged", "--sampler-steps", 3)
     train(corpus, *options, "--steps", 1, "-o", tmp_path)
-    prior = load_model(tmp_path / "sampler.safetensors", "cpu").module
-    assert (prior.steps, prior.depths) == (3, [3, 3, 2])
+    prior = load_model(tmp_path / "sampler.safetensors", torch.device("cpu")).module
+    assert (prior.steps, prior.depths) == (3, [3, 3, 1])
 
 
 def test_modl_trains_and_reconstructs(corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr(modl_training, "SINGLE_UNROLL_SAMPLES", 1)
+    monkeypatch.setattr(modl_training, "SINGLE_UNROLL_STEPS", 1)
     train(corpus, "--stage", "modl", "--steps", 2, "-o", tmp_path)
     model = tmp_path / "modl.safetensors"
-    assert load_model(model, "cpu").module.tuning != 0
+    assert load_model(model, torch.device("cpu")).module.tuning != 0
     assert reconstruct(accelerated()[0], "modl", model=model).image.any()
 
 
@@ -145,7 +155,7 @@ def test_the_papers_network_trains(corpus, tmp_path, monkeypatch):
         stages, "_network", lambda *a: small_adm() if a[2] == "paper" else network(*a)
     )
     train(corpus, "--size", "paper", "--steps", 1, "-o", tmp_path)
-    model = load_model(tmp_path / "score.safetensors", "cpu")
+    model = load_model(tmp_path / "score.safetensors", torch.device("cpu"))
     assert (model.kind, model.training["rate"], model.training["samples"]) == ("adm", 1e-4, 4)
     assert not (tmp_path / "sampler.safetensors").exists()
 
@@ -155,6 +165,15 @@ def test_the_anatomy_filter(corpus, tmp_path):
     assert record(tmp_path / "score.safetensors")["anatomies"] == ["knee"]
     result = biasrecon("train", corpus, "--anatomy", "liver", "-o", tmp_path)
     assert result.status == 1 and "no anatomy 'liver', only brain, knee" in result.err
+
+
+def test_a_file_of_frames_is_one_subject(corpus, tmp_path):
+    frames = np.random.default_rng(0).integers(1000, size=(5, 2, 64, 64))
+    np.savez(tmp_path / "cine.npz", images=frames)
+    train(corpus, tmp_path / "cine.npz", *SCORE, "-o", tmp_path)
+    assert "series" in record(tmp_path / "score.safetensors")["anatomies"]
+    np.savez(tmp_path / "cine.npz", images=frames[0])
+    assert "not (frames, slices" in biasrecon("train", tmp_path / "cine.npz", "-o", tmp_path).err
 
 
 def test_a_sites_mixed_folder(tmp_path):
