@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sqlalchemy.orm import Session
 
@@ -11,6 +12,7 @@ from node.errors import NodeError, StaleError
 from node.gate import Action, Code
 from node.records.database import Database
 from node.records.deliveries import current_series
+from node.records.restore import last_restore
 from node.records.search import Filter, find_scan
 from node.records.spool import Spool
 from node.records.states import IN_PROGRESS, MOVES, UNSUCCESSFUL, State
@@ -18,6 +20,13 @@ from node.records.tables import Scan
 from node.settings.file import Settings
 
 _STOPPED = UNSUCCESSFUL | {State.CANCELLED, State.SKIPPED}
+
+
+class Choice(NamedTuple):
+    """The ids that a filter chose, and those that it left out as they are from before a restore."""
+
+    ids: list[str]
+    left_out: list[str]
 
 
 @dataclass(frozen=True)
@@ -49,20 +58,27 @@ class Operator:
                 raise NodeError(f"scan {scan.id} {reason}")
             yield session, scan
 
-    def choose(self, chosen: Filter, action: Action) -> list[str]:
-        """The ids of the matching scans to which `action` applies, oldest first.
+    def choose(self, chosen: Filter, action: Action, restored: bool = False) -> Choice:
+        """The matching scans to which `action` applies, oldest first.
 
         A scan that a person has cancelled or acknowledged counts only if its state is asked for.
+
+        Args:
+            restored: Let it send scans whose correction or cancellation a restore may have lost.
         """
         if not chosen.conditions():
             raise NodeError("the filter is empty, so it would choose every scan")
+        choice = Choice([], [])
+        is_careful = action in (Action.RETRY, Action.RESEND) and not restored
         with self.database.read() as session:
-            return [
-                scan.id
-                for scan in reversed(session.scalars(chosen.scans()).all())
-                if chosen.states or scan.needs_person or scan.state not in _STOPPED
-                if not refusal(self.settings, scan, action)
-            ]
+            restored_at = last_restore(session)
+            for scan in reversed(session.scalars(chosen.scans()).all()):
+                is_closed = scan.state in _STOPPED and not (scan.needs_person or chosen.states)
+                if is_closed or refusal(self.settings, scan, action):
+                    continue
+                in_doubt = scan.is_unconfirmed or (restored_at and scan.updated_at < restored_at)
+                (choice.left_out if is_careful and in_doubt else choice.ids).append(scan.id)
+        return choice
 
 
 def possible_actions(settings: Settings, scan: Scan) -> list[Action]:

@@ -1,5 +1,6 @@
 """`biasrecon scan`: an operator's actions."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated
@@ -26,6 +27,9 @@ ScanIds = Annotated[
 ]
 Reason = Annotated[str | None, typer.Option(help="Why, for the audit.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only print the scans that are chosen.")]
+Restored = Annotated[
+    bool, typer.Option("--restored", help="Let the filter choose scans from before a restore.")
+]
 
 app = typer.Typer()
 app.command()(assign)
@@ -36,11 +40,16 @@ app.command()(confirm_removal)
 @app.command()
 @with_filters
 def retry(
-    chosen: Filter, config: Config, ids: ScanIds = None, dry_run: DryRun = False, by: By = None
+    chosen: Filter,
+    config: Config,
+    ids: ScanIds = None,
+    restored: Restored = False,
+    dry_run: DryRun = False,
+    by: By = None,
 ) -> None:
     """Let held, failed, rejected or cancelled scans go on, under today's settings."""
     operator = _operator(config, by)
-    _act(actions.retry, operator, _choose(operator, Action.RETRY, ids, chosen, dry_run))
+    _act(actions.retry, operator, _choose(operator, Action.RETRY, ids, chosen, dry_run, restored))
 
 
 @app.command()
@@ -61,12 +70,13 @@ def resend(
     config: Config,
     ids: ScanIds = None,
     destination: Annotated[str | None, typer.Option(help="Default: all of the scan's.")] = None,
+    restored: Restored = False,
     dry_run: DryRun = False,
     by: By = None,
 ) -> None:
     """Send scans' stored files again, under the same UIDs."""
     operator = _operator(config, by)
-    keys = _choose(operator, Action.RESEND, ids, chosen, dry_run)
+    keys = _choose(operator, Action.RESEND, ids, chosen, dry_run, restored)
     _act(partial(actions.resend, destination=destination), operator, keys)
 
 
@@ -125,11 +135,21 @@ def _operator(config: Config, by: By) -> Operator:
 
 
 def _choose(
-    operator: Operator, action: Action, ids: list[str] | None, chosen: Filter, dry_run: bool
+    operator: Operator,
+    action: Action,
+    ids: list[str] | None,
+    chosen: Filter,
+    dry_run: bool,
+    restored: bool = False,
 ) -> list[str]:
     if bool(ids) == bool(chosen.conditions()):
         raise typer.BadParameter("give either the ids of scans or a filter")
-    keys = list(dict.fromkeys(ids)) if ids else operator.choose(chosen, action)
+    keys = list(dict.fromkeys(ids or ()))
+    if not ids:
+        keys, left_out = operator.choose(chosen, action, restored)
+        if left_out:
+            warning = f"left out {plural(len(left_out), 'scan')} from before a restore"
+            print(f"warning: {warning}; check each patient, then add --restored", file=sys.stderr)
     if not keys:
         print(f"No scan to {action} matches.")
     if dry_run:

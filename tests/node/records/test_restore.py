@@ -69,6 +69,7 @@ def test_what_was_in_flight_is_held_after_a_restore(
         for scan_id in (corrected, cancelled):
             assert "restored" in (ended(site, scan_id)["error"] or "")
         assert "restored" in site.run("scan", "resend", cancelled).err
+        assert "left out 2 scans" in site.run("scan", "retry", "--state", "held").err
         new = site.deliver(tiny_scan(2))
         assert uids_in(embedded_pacs) == uids_of(new)
         assert site.run("scan", "retry", cancelled).status == 0
@@ -76,6 +77,8 @@ def test_what_was_in_flight_is_held_after_a_restore(
     with site.inline():
         assert site.states()[corrected] == "held"
         site.deliver(tiny_scan(3))
+    chosen = site.run("scan", "retry", "--state", "held", "--restored", "--dry-run")
+    assert chosen.out.split() == [corrected]
     assert site.run("audit", "verify").status == 0
 
 

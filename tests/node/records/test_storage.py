@@ -112,6 +112,7 @@ def test_a_backup_of_a_running_node_can_be_restored(site, embedded_pacs, tmp_pat
     assert site.run("audit", "verify").status == 0
     with site.inline():
         eventually(lambda: site.states().get(second) in ("delivered", "held"))  # Held if rebuilt.
+        assert "left out 1 scan " in site.run("scan", "resend", "--patient", "MRN0000").err
         assert site.run("scan", "resend", first["id"]).status == 0
         assert uids_of(site.wait(first["id"], "delivered")) == uids_of(first)
     assert uids_of(first) <= uids_in(embedded_pacs)
