@@ -1,9 +1,8 @@
 """Reading HDF5, which must be sound and must not reach into other files."""
 
-import gc
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from weakref import WeakValueDictionary
 
 import h5py
 import numpy as np
@@ -25,7 +24,7 @@ _BUILT_IN_FILTERS = {
 _BLOCK = 256
 # A file up to this size is read once and kept. A larger one is read again, piece by piece.
 _KEEP_BYTES = 512 << 20
-_READING = threading.Lock()
+_OPEN_TABLES: WeakValueDictionary[object, h5py.Dataset] = WeakValueDictionary()
 
 
 @contextmanager
@@ -76,7 +75,7 @@ class Hdf5Scan(RawScan):
     def __init__(self, group: h5py.Group, name: str, limits: Limits) -> None:
         self.name = name
         self.xml = read_xml(member(group, "xml"), limits)
-        table = member(group, "data")
+        table = _open_table(group)
         self._table: h5py.Dataset = table
         self._kept: list[Record] = []
         if table is None:
@@ -88,7 +87,7 @@ class Hdf5Scan(RawScan):
         file_size = unread = group.file.id.get_filesize()
         heads = [np.zeros(0, HEAD)]
         for start in range(0, len(table), _BLOCK):
-            block = _read_rows(table, slice(start, start + _BLOCK))
+            block = table[start : start + _BLOCK]
             heads.append(block["head"].astype(HEAD))
             unread -= _checked_size(heads[-1], block)
             if unread < 0:
@@ -102,20 +101,20 @@ class Hdf5Scan(RawScan):
             return [self._kept[row] for row in rows]
         wanted, order = np.unique(rows, return_inverse=True)
         with refusing_damage():
-            found = _records(_read_rows(self._table, wanted))
+            found = _records(self._table[wanted])
         return [found[index] for index in order]
 
 
-def _read_rows(table: h5py.Dataset, rows: slice | Rows) -> NDArray[np.void]:
-    """HDF5 crashes if the garbage collector closes an old handle while it converts the samples."""
-    with _READING:
-        was_collecting = gc.isenabled()
-        gc.disable()
-        try:
-            return table[rows]
-        finally:
-            if was_collecting:
-                gc.enable()
+def _open_table(group: h5py.Group) -> h5py.Dataset | None:
+    """A file that is opened twice gets one handle on its readouts.
+
+    HDF5 ties a second handle's data type to the first, and crashes once that one is closed.
+    """
+    key = group.id.fileno, group.name
+    table = _OPEN_TABLES.get(key)
+    if table is None and (table := member(group, "data")) is not None:
+        _OPEN_TABLES[key] = table
+    return table
 
 
 def _is_readout_table(table: h5py.Dataset) -> bool:

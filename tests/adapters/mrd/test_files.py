@@ -232,6 +232,6 @@ for allocations in range(1, 200):
 """
 
 
-def test_collecting_an_old_handle_at_any_moment_does_not_crash_a_read(tmp_path):
+def test_closing_an_earlier_handle_of_a_file_at_any_moment_does_not_crash_a_read(tmp_path):
     path = RAW.take(range(4)).save(tmp_path / "scan.h5")
     subprocess.run([sys.executable, "-c", COLLECTING, path], check=True)
