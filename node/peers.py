@@ -1,8 +1,7 @@
 """From settings to the adapters' description of a peer."""
 
-from adapters.pacs.commitment import OnReport
+from adapters.pacs.commitment import OnReport, ReportListener
 from adapters.pacs.peer import Peer, PeerError
-from adapters.pacs.report_listener import ReportListener
 from adapters.pacs.stow import WebPeer
 from adapters.tls import Certificates
 from node.errors import NodeError

@@ -7,11 +7,11 @@ from typing import Self
 from pydicom import Dataset
 from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage
 from pynetdicom import AE, evt
+from pynetdicom.sop_class import Verification
 
 from adapters.dicom.attributes import dataset_of
 from adapters.dicom.uids import is_uid
 from adapters.pacs.commitment import COMMITMENT, INSTANCE, references
-from adapters.pacs.report_listener import VERIFICATION
 
 _UNREADABLE, _NOT_FOUND = 0xC000, 0x0112
 
@@ -25,7 +25,7 @@ class EmbeddedPacs:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._entity = AE(self.ae_title)
-        for sop_class in (VERIFICATION, COMMITMENT):
+        for sop_class in (Verification, COMMITMENT):
             self._entity.add_supported_context(sop_class)
         self._entity.add_supported_context(MRImageStorage, ExplicitVRLittleEndian)
 

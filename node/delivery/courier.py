@@ -6,8 +6,7 @@ from threading import Event
 
 from sqlalchemy import select
 
-from adapters.pacs.commitment import Report
-from adapters.pacs.report_listener import ReportListener
+from adapters.pacs.commitment import Report, ReportListener
 from node import gate
 from node.delivery.committer import Committer
 from node.delivery.issuer import Issuer

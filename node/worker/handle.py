@@ -13,7 +13,7 @@ from node.records.states import State
 from node.settings.file import Settings
 from node.worker.messages import Described, Died, Ended, Glance, Job, Outcome, Postponed, Progress
 
-WORKER_COMMAND = (sys.executable, "-P", "-m", "node.worker.process")
+WORKER_COMMAND = (sys.executable, "-P", "-m", "node.worker.job")
 _START_S = 600
 _LOOK_S = 0.25
 

@@ -1,13 +1,18 @@
-"""One job, within the worker process: raw data in, patient-free images on the disk."""
+"""The worker process: for each job, raw data in and patient-free images on the disk."""
 
 import hashlib
 import logging
+import signal
+import sys
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict
+from multiprocessing.connection import Connection
 from pathlib import Path
 
+import recon_core
 from adapters.durable import file_sha256
 from adapters.mrd.header import parse_header
 from adapters.mrd.io.files import read_file_header
@@ -26,6 +31,7 @@ from node.settings.delivery import Rule, rule_for
 from node.settings.file import Settings
 from node.settings.scanners import entry_for, scanner_name
 from node.stage import describe_for_log
+from node.startup import exit_with_node, loading_for_good, start_logging
 from node.worker.cluster import executor_for
 from node.worker.faults import outcome_of
 from node.worker.messages import (
@@ -35,6 +41,7 @@ from node.worker.messages import (
     Glance,
     Job,
     Outcome,
+    Postponed,
     Priority,
     Progress,
     SeriesRecord,
@@ -47,6 +54,32 @@ _CHANGED = (
 )
 
 log = logging.getLogger(__name__)
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    exit_with_node()
+    start_logging()
+    node = Connection(int(sys.argv[1]))
+    turn = threading.Lock()
+
+    def tell(message: object) -> None:
+        with turn:
+            node.send(message)
+
+    try:
+        settings: Settings = node.recv()
+        try:
+            with loading_for_good():
+                recon_core.warm_up(settings.reconstruction.options())
+        except recon_core.InputError as error:
+            tell(Postponed(str(error)))
+            return
+        tell(Progress())
+        while True:
+            tell(run_job(node.recv(), settings, tell))
+    except (EOFError, ConnectionError):
+        return
 
 
 def run_job(job: Job | Glance, settings: Settings, tell: Tell) -> Outcome:
@@ -166,3 +199,7 @@ def _save(done: Reconstructed, folder: Path) -> SeriesRecord:
         file_sha256=file_sha256(file),
         pixels_sha256=hashlib.sha256(done.images.pixels.tobytes()).hexdigest(),
     )
+
+
+if __name__ == "__main__":
+    main()

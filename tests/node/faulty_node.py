@@ -19,7 +19,7 @@ def serve(config):
 
 
 def work():
-    from node.worker import job, process
+    from node.worker import job
 
     reconstruct_scan = job.reconstruct_scan
 
@@ -35,8 +35,8 @@ def work():
         return reconstruct_scan(scan, *arguments, **keywords)
 
     job.reconstruct_scan = faulty
-    process.recon_core.warm_up = lambda _: None  # Spares loading torch just to die.
-    process.main()
+    job.recon_core.warm_up = lambda _: None  # Spares loading torch just to die.
+    job.main()
 
 
 if __name__ == "__main__":
