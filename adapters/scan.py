@@ -127,7 +127,7 @@ class Acquisition:
 
 
 @dataclass(frozen=True)
-class Scan:
+class CheckedScan:
     """One measurement that has passed every check.
 
     Attributes:

@@ -17,7 +17,7 @@ from contextlib import closing
 from pathlib import Path
 
 from adapters.pacs.embedded import EmbeddedPacs
-from node.records.columns import Table
+from node.records.columns import Base
 from tests.node.running import SERVE, Site, uids_of
 from tests.node.scans import tiny_scan
 
@@ -44,14 +44,14 @@ def multiply(file: Path, count: int) -> None:
         database.executemany("INSERT INTO copies VALUES (?)", zip(range(1, count)))
         for name in COPIED.split():
             values = []
-            for column in Table.metadata.tables[name].columns:
+            for column in Base.metadata.tables[name].columns:
                 value = OVERRIDES.get(column.name, column.name)
                 if column.primary_key or column.foreign_keys:
                     is_number = column.name != "scan_id" and name != "scans"
                     text = f"printf('%06d-', n) || {column.name}"
                     value = f"{column.name} + {STRIDE} * n" if is_number else text
                 values.append("NULL" if column.name == "duplicate_of" else value)
-            columns = ", ".join(Table.metadata.tables[name].columns.keys())
+            columns = ", ".join(Base.metadata.tables[name].columns.keys())
             rows = f"SELECT {', '.join(values)} FROM copies CROSS JOIN {name}"
             database.execute(f"INSERT INTO {name} ({columns}) {rows}")
 

@@ -17,7 +17,7 @@ from threading import Event
 from node.delivery.issuer import Issuer
 from node.delivery.sender import Sender
 from tests.images import make_files
-from tests.node.courier import Site
+from tests.node.courier import CourierSite
 from tests.peers import HOST, Orthanc, Server, Storescp, dcmtk
 
 IMAGES, SIZE, REPEATS = 500, 256, 3
@@ -25,7 +25,7 @@ IMAGES, SIZE, REPEATS = 500, 256, 3
 
 def node_seconds(folder: Path, pacs: Server) -> tuple[float, float]:
     """The time to issue the files, and the time to send them."""
-    site = Site(folder, pacs.address())
+    site = CourierSite(folder, pacs.address())
     scan = site.add(shape=(IMAGES // 2, SIZE, SIZE))
     [destination] = site.settings.destinations
     sender = Sender(site.settings, site.database, destination, Event(), lambda: None)

@@ -20,7 +20,7 @@ from adapters.mrd.limits import DEFAULT_LIMITS, Limits
 from adapters.mrd.noise import NoiseStore
 from adapters.mrd.prescan import PrescanStore
 from adapters.mrd.reader import read_scan
-from adapters.scan import Acquisition, Identity, Protocol, RefusedError, Scan, Scanner
+from adapters.scan import Acquisition, CheckedScan, Identity, Protocol, RefusedError, Scanner
 from node.settings.intake import ScannerEntry
 from node.settings.scanners import conventions_for
 from recon_core.finishing import finish
@@ -97,7 +97,7 @@ def open_scan(
     scratch_dir: Path | None = None,
     group: str | None = None,
     noise_file: Path | None = None,
-) -> Scan:
+) -> CheckedScan:
     """Reads and checks a raw file. Raises RefusedError, or IncompleteError, with the cause.
 
     Args:
@@ -124,7 +124,7 @@ def open_scan(
 
 
 def reconstruct_scan(
-    scan: Scan,
+    scan: CheckedScan,
     options: Options,
     companion: bool = True,
     executor: Executor | None = None,
@@ -170,7 +170,7 @@ def reconstruct_scan(
         started = perf_counter()
 
 
-def stages_for(scan: Scan, finishing: Finishing, is_3d: bool, result: Result) -> list[Stage]:
+def stages_for(scan: CheckedScan, finishing: Finishing, is_3d: bool, result: Result) -> list[Stage]:
     """What the complex images of every method go through, in order."""
     stages: list[Stage] = [measure_flow, measure_diffusion]
     if finishing.phase:

@@ -9,7 +9,6 @@ from datetime import UTC, datetime
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from adapters.durable import file_sha256
 from adapters.scan import Identity, Protocol, RefusedError, Scanner
 from node.errors import DatabaseError
 from node.identity.exam import register
@@ -20,12 +19,13 @@ from node.records.events import move, record
 from node.records.folders import images_folder
 from node.records.restore import last_restore
 from node.records.retention import note_removal
-from node.records.spool import Arrival, Ending, Entry, Source, Spool
+from node.records.spool import Arrival, Ending, Entry, Origin, Spool
 from node.records.states import State
 from node.records.tables import Scan
 from node.settings.file import Settings
 from node.settings.scanners import scanner_name
 from node.stage import Backoff, Stage, describe_for_log
+from recon_core.files import file_sha256
 
 log = logging.getLogger(__name__)
 
@@ -114,7 +114,7 @@ class Registrar(Stage):
         is_unconfirmed = is_rebuilt or not arrival or self._is_from_before_restore(session, arrival)
         if arrival is None:
             began = datetime.strptime(entry.id[:15], "%Y%m%d-%H%M%S").replace(tzinfo=UTC)
-            arrival = Arrival(Source("listener", "unknown"), began)
+            arrival = Arrival(Origin("listener", "unknown"), began)
         scan = Scan(
             id=entry.id,
             state=State.RECEIVING,

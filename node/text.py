@@ -6,7 +6,7 @@ from datetime import datetime
 
 
 @dataclass(frozen=True)
-class Section:
+class TextTable:
     """Without a `header`, each row is a name and its value."""
 
     title: str

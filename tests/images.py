@@ -7,7 +7,7 @@ import numpy as np
 
 from adapters.dicom.images import ImageSeries
 from adapters.dicom.series import write_series
-from adapters.scan import Identity, Protocol, Scan, Scanner
+from adapters.scan import CheckedScan, Identity, Protocol, Scanner
 from recon_core.types import AI_METHODS, Adaptation, Frame, Geometry, ImageStack, Provenance, Result
 
 PATIENT = Identity("00123", "Doe^Jane", date(1980, 2, 29), "F")
@@ -33,7 +33,7 @@ def make_images(
         magnitudes = np.random.default_rng(seed).random(shape, np.float32)
     frames = frames or [Frame(replace(AXIAL, centre=(0, 0, 4 * z))) for z in range(len(magnitudes))]
     protocol = protocol or Protocol(name="t2_tra")
-    scan = Scan(Identity(), scanner or Scanner(), protocol, None, has_orientation)
+    scan = CheckedScan(Identity(), scanner or Scanner(), protocol, None, has_orientation)
     weights = ("prior", "ab" * 32) if method in AI_METHODS else ()
     made = Provenance(method, 7, "cpu", "float32", "2.13.0", *weights)
     result = Result(magnitudes, Adaptation(0.02, (1.0, 1.1), 0.5), made, None)

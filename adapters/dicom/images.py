@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from adapters.dicom import intensity, names
-from adapters.durable import sync, write_durably
-from adapters.scan import Protocol, RefusedError, Scan, Scanner
+from adapters.scan import CheckedScan, Protocol, RefusedError, Scanner
+from recon_core.files import sync, write_durably
 from recon_core.types import AI_METHODS, Frame, ImageStack, Kind, Provenance, Result
 
 FORMAT, READABLE_FORMATS = "2", ("1", "2")
@@ -86,7 +86,7 @@ class ImageSeries:
     @classmethod
     def of(
         cls,
-        scan: Scan,
+        scan: CheckedScan,
         stack: ImageStack,
         index: int,
         is_3d: bool,

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from adapters.durable import write_durably
 from adapters.mrd.header import Header
 from adapters.mrd.io.raw import RawScan
 from adapters.mrd.limits import Limits
@@ -17,6 +16,7 @@ from adapters.mrd.plan.grid import kept_samples
 from adapters.mrd.plan.source import SeriesPlan
 from adapters.mrd.readouts import Rows, group_by, select
 from adapters.scan import RefusedError
+from recon_core.files import write_durably
 from recon_core.types import ComplexArray
 
 FORMAT = 1

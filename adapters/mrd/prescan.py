@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from adapters.durable import write_durably
 from adapters.mrd.header import Header
 from adapters.mrd.io.raw import RawScan
 from adapters.mrd.noise import file_name, measure_noise
 from adapters.mrd.plan.grid import Grid, make_grid
 from adapters.mrd.readouts import AUXILIARY, LINE, NOISE, PARTITION, Rows, group_by, has, select
 from adapters.scan import RefusedError
+from recon_core.files import write_durably
 from recon_core.finishing.shading import Prescan
 from recon_core.finishing.volumes import Floats, VoxelGrid
 from recon_core.physics.fourier import resized, to_image, to_kspace

@@ -1,4 +1,4 @@
-"""From raw measurements to a `Scan` that has passed every check."""
+"""From raw measurements to a `CheckedScan` that has passed every check."""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -19,11 +19,11 @@ from adapters.mrd.prescan import PrescanStore
 from adapters.mrd.readouts import Selection, select
 from adapters.scan import (
     Acquisition,
+    CheckedScan,
     Conventions,
     IncompleteError,
     Protocol,
     RefusedError,
-    Scan,
     Scanner,
 )
 from recon_core.finishing.distortion import PATIENT_POSITIONS
@@ -38,7 +38,7 @@ def read_scan(
     store: NoiseStore | None = None,
     prescans: PrescanStore | None = None,
     scratch_dir: Path | None = None,
-) -> Scan:
+) -> CheckedScan:
     """Checks one measurement, which may come with those that it depends on.
 
     Raises RefusedError if it cannot be reconstructed correctly. Any noise is kept in `store` first,
@@ -56,7 +56,7 @@ def read_scan(
         if not is_prescan:
             _require_noise_measurement(raw, selection, own_noise.noise)
         notes += own_noise.notes
-        return Scan(*described, lambda: iter(()), True, tuple(notes), noise_source="in scan")
+        return CheckedScan(*described, lambda: iter(()), True, tuple(notes), noise_source="in scan")
 
     plans = plan_scan(raw, header, selection, limits)
     rules = conventions(header.scanner) if conventions else header.vendor.conventions
@@ -85,7 +85,7 @@ def read_scan(
     doubt = _isocentre_doubt(header, protocol, has_orientation, rules)
     if rules.gradient_file and doubt:
         notes.append(f"the distortion is not corrected, as the isocentre is unknown: {doubt}")
-    return Scan(
+    return CheckedScan(
         header.identity,
         header.scanner,
         protocol,

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 
 from node.records.outliers import MEASURES
 from node.records.tables import Delivery, Event, Reconstruction, Removal, Run, Scan, Series
-from node.text import Section, as_text, plural
+from node.text import TextTable, as_text, plural
 
 _KEPT = {True: "; kept", False: "; not kept", None: ""}
 _MAX_DETAIL = 200
 
 
-def account(scan: Scan) -> Iterator[Section]:
+def account(scan: Scan) -> Iterator[TextTable]:
     yield overview(scan)
     for run in scan.runs:
         yield run_section(run)
@@ -19,7 +19,7 @@ def account(scan: Scan) -> Iterator[Section]:
     yield from closing_sections(scan)
 
 
-def overview(scan: Scan) -> Section:
+def overview(scan: Scan) -> TextTable:
     identity = scan.identity
     raw = scan.raw_sha256 and f"{scan.raw_bytes:,} bytes, SHA-256 {scan.raw_sha256}"
     facts = {
@@ -40,7 +40,7 @@ def overview(scan: Scan) -> Section:
     return _facts(f"Scan {scan.id}", facts)
 
 
-def run_section(run: Run) -> Section:
+def run_section(run: Run) -> TextTable:
     seconds = (run.finished_at - run.started_at).total_seconds()
     facts = {
         "Started": f"{as_text(run.started_at)}, took {seconds:.2f} s",
@@ -48,10 +48,10 @@ def run_section(run: Run) -> Section:
         "Settings": _pairs(run.settings),
     }
     section = _facts(f"Run {run.number}", facts)
-    return Section(section.title, [*section.rows, *(("Note", note) for note in run.notes)])
+    return TextTable(section.title, [*section.rows, *(("Note", note) for note in run.notes)])
 
 
-def reconstruction_section(run: Run, row: Reconstruction) -> Section:
+def reconstruction_section(run: Run, row: Reconstruction) -> TextTable:
     fit, made = row.adaptation, row.provenance
     odd = ", ".join(MEASURES[name].title for name in row.outliers)
     delta = (
@@ -80,14 +80,14 @@ def reconstruction_section(run: Run, row: Reconstruction) -> Section:
     return _facts(f"Run {run.number}, series {row.series_index + 1}{label}: {row.method}", facts)
 
 
-def closing_sections(scan: Scan) -> Iterator[Section]:
+def closing_sections(scan: Scan) -> Iterator[TextTable]:
     """The DICOM series with their deliveries, and the events."""
     yield from map(_series_section, scan.series)
     events = [(e.number, e.at, e.actor, e.kind, _detail(e)) for e in scan.events]
-    yield Section("Events", events, ("No.", "Time", "By", "What", "Detail"))
+    yield TextTable("Events", events, ("No.", "Time", "By", "What", "Detail"))
 
 
-def _series_section(series: Series) -> Section:
+def _series_section(series: Series) -> TextTable:
     facts = {
         "Series UID": series.uid,
         "Images": f"{series.image_count}, from run {series.run}, in {series.folder}",
@@ -97,7 +97,7 @@ def _series_section(series: Series) -> Section:
     section = _facts(f"DICOM series {series.number}: {series.description}", facts)
     deliveries = [(f"To {d.destination}", _delivery(d)) for d in series.deliveries]
     removals = [(f"Remove from {task.destination}", _removal(task)) for task in series.removals]
-    return Section(section.title, [*section.rows, *deliveries, *removals])
+    return TextTable(section.title, [*section.rows, *deliveries, *removals])
 
 
 def _removal(task: Removal) -> str:
@@ -139,5 +139,5 @@ def _span(losses: list[float | None]) -> str | None:
     return f"{as_text(known[0])} → {as_text(known[-1])}" if known else None
 
 
-def _facts(title: str, facts: Mapping[str, object]) -> Section:
-    return Section(title, [fact for fact in facts.items() if fact[1] not in (None, "")])
+def _facts(title: str, facts: Mapping[str, object]) -> TextTable:
+    return TextTable(title, [fact for fact in facts.items() if fact[1] not in (None, "")])

@@ -13,7 +13,7 @@ from node.records import outliers
 from node.records.outliers import MEASURES
 from node.records.search import Filter
 from node.records.tables import Reconstruction, Run, Scan
-from node.text import Section
+from node.text import TextTable
 
 MAX_PLOTS = 40
 
@@ -51,14 +51,14 @@ def trends(session: Session, chosen: Filter) -> list[Trend]:
     return sorted(found, key=lambda trend: (not trend.outliers, -len(trend.points)))
 
 
-def outlier_table(found: list[Trend]) -> Section:
+def outlier_table(found: list[Trend]) -> TextTable:
     rows = [
         (p.id, p.received_at, p.scanner, p.protocol, p.series_index + 1, _what_stands_out(p))
         for trend in found
         for p in trend.outliers
     ]
     header = "Scan", "Received", "Scanner", "Protocol", "Series", "Stands out"
-    return Section("Outliers", sorted(rows, reverse=True), header)
+    return TextTable("Outliers", sorted(rows, reverse=True), header)
 
 
 def drift_page(found: list[Trend]) -> str:

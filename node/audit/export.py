@@ -2,7 +2,6 @@
 
 import csv
 import json
-import re
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, TextIO
@@ -10,10 +9,11 @@ from typing import Any, TextIO
 from sqlalchemy import Select
 from sqlalchemy.orm import Session, selectinload
 
-from node.records.columns import Json, Table
+from node.records.columns import Base, Json
 from node.records.search import Filter
 from node.records.tables import Delivery, Reconstruction, Run, Scan, Series
 from node.text import printable
+from recon_core.files import csv_text
 
 _EVERYTHING = (
     selectinload(Scan.identity),
@@ -61,9 +61,6 @@ _MORE = (
     "deliveries",
 )
 
-# A spreadsheet in another locale splits at semicolons too, so a cell can begin after one.
-_FORMULA = re.compile(r"""(^|[;,\t\r\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
-
 
 def write_json(session: Session, chosen: Filter, file: TextIO) -> None:
     """An array of whole records, one a line."""
@@ -90,10 +87,9 @@ def write_csv(session: Session, chosen: Filter, file: TextIO, for_terminal: bool
 
 
 def as_cell(value: object) -> object:
-    """Text that could start a formula gets an apostrophe before it."""
     if isinstance(value, datetime):
         return value.isoformat(timespec="seconds")
-    return _FORMULA.sub(r"\1'", value) if isinstance(value, str) else value
+    return csv_text(value) if isinstance(value, str) else value
 
 
 def _rows(scan: Scan) -> Iterator[dict[str, object]]:
@@ -170,6 +166,6 @@ def _series(series: Series) -> Json:
     }
 
 
-def _columns(row: Table, *left_out: str) -> dict[str, Any]:
+def _columns(row: Base, *left_out: str) -> dict[str, Any]:
     names = row.__table__.columns.keys()
     return {name: getattr(row, name) for name in names if name not in left_out}

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from adapters.dicom.images import ImageSeries
-from adapters.durable import file_sha256
 from node.errors import NodeError
 from node.pipeline import Finishing, reconstruct_scan
 from node.records.images import load_images
@@ -16,6 +15,7 @@ from node.records.tables import Run, Scan
 from node.settings.file import Settings
 from node.settings.intake import ScannerEntry
 from node.worker.job import open_raw
+from recon_core.files import file_sha256
 from recon_core.types import Options
 
 

@@ -12,7 +12,7 @@ from node.audit.plots import fit_curves, fit_png
 from node.records.images import load_images
 from node.records.masks import unpack_mask
 from node.records.tables import Reconstruction, Run, Scan
-from node.text import Section
+from node.text import TextTable
 
 DIFFERENCE_GAIN = 5
 _MAX_FRAMES = 32
@@ -29,7 +29,7 @@ class View:
     mask: str
     making: list[str]
     fit: str | None
-    sections: list[Section]
+    sections: list[TextTable]
 
 
 def report(scan: Scan, data_dir: Path) -> str:

@@ -7,11 +7,11 @@ from pathlib import Path
 from sqlalchemy import select
 from sqlalchemy.orm import Session, selectinload
 
-from adapters.durable import file_sha256
 from node.records.events import GENESIS, link_hash, run_fingerprint
 from node.records.spool import Spool
 from node.records.states import State
 from node.records.tables import Event, Run, Scan, Series
+from recon_core.files import file_sha256
 
 
 def chain_faults(session: Session, heads: list[str]) -> Iterator[str]:

@@ -6,7 +6,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from node.text import Section, as_text, printable
+from node.text import TextTable, as_text, printable
 
 
 def print_table(rows: Iterable[Sequence[object]], indent: int = 0) -> None:
@@ -17,7 +17,7 @@ def print_table(rows: Iterable[Sequence[object]], indent: int = 0) -> None:
         print(" " * indent + "  ".join(padded).rstrip())
 
 
-def print_sections(sections: Iterable[Section]) -> None:
+def print_sections(sections: Iterable[TextTable]) -> None:
     for section in sections:
         print(printable(section.title))
         print_table([section.header, *section.rows] if section.header else section.rows, indent=2)

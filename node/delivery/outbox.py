@@ -11,7 +11,6 @@ from sqlalchemy.orm import Session
 
 from adapters.dicom.images import FIRST_SERIES_NUMBER, SeriesFacts
 from adapters.dicom.series import WrittenSeries, write_series
-from adapters.durable import sync
 from adapters.scan import Identity
 from node.delivery.privacy import may_show_face, pseudonym_key
 from node.errors import DamagedError
@@ -25,10 +24,11 @@ from node.records.images import load_images
 from node.records.tables import Delivery, Image, ImageDelivery, Reconstruction, Scan, Series
 from node.settings.delivery import Destination, rule_for
 from node.settings.file import Settings
+from recon_core.files import sync
 
 
 @dataclass(frozen=True)
-class Plan:
+class IssuePlan:
     """What a scan lacks.
 
     Attributes:
@@ -58,7 +58,7 @@ class Issued:
     copy: str | None
 
 
-def plan(session: Session, settings: Settings, scan: Scan) -> Plan:
+def plan(session: Session, settings: Settings, scan: Scan) -> IssuePlan:
     """What the destinations in `scan.to_issue` lack."""
     row, existing = identity_row(scan), current_series(scan)
     written = {series.deidentified_for for series in existing}
@@ -73,7 +73,7 @@ def plan(session: Session, settings: Settings, scan: Scan) -> Plan:
             destinations.append(entry)
         except DamagedError as error:
             faults.append(fault(Code.PSEUDONYM_KEY, str(error), name))
-    return Plan(
+    return IssuePlan(
         scan.id,
         scan.run,
         row.revision,
@@ -120,7 +120,7 @@ def _earlier_scales(session: Session, scan: Scan, study_uid: str) -> dict[str, f
     return dict(session.execute(earlier.order_by(Series.id.desc())).all())
 
 
-def write_files(data_dir: Path, plan: Plan) -> list[Issued]:
+def write_files(data_dir: Path, plan: IssuePlan) -> list[Issued]:
     """Write the planned copies, and wait until they are on the disk. Raises DamagedError."""
     if not plan.copies:
         return []
@@ -151,7 +151,7 @@ def write_files(data_dir: Path, plan: Plan) -> list[Issued]:
     return issued
 
 
-def enter(session: Session, scan: Scan, plan: Plan, issued: Sequence[Issued]) -> None:
+def enter(session: Session, scan: Scan, plan: IssuePlan, issued: Sequence[Issued]) -> None:
     """Record the new files, and queue each series for each destination that lacks it."""
     served_now = {entry.name for entry in plan.destinations}
     faults = [old for old in scan.faults if old["destination"] not in served_now]
@@ -165,7 +165,7 @@ def enter(session: Session, scan: Scan, plan: Plan, issued: Sequence[Issued]) ->
                 _enter_delivery(session, series, entry.name)
 
 
-def _enter_series(session: Session, scan: Scan, plan: Plan, issued: Issued) -> None:
+def _enter_series(session: Session, scan: Scan, plan: IssuePlan, issued: Issued) -> None:
     written = issued.written
     series = Series(
         run=plan.run,

@@ -8,10 +8,10 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from adapters.dicom.images import SeriesFacts
-from adapters.durable import write_durably
 from node.errors import DamagedError
 from node.records.folders import key_file
 from node.records.tables import Series
+from recon_core.files import write_durably
 
 KEY_BYTES = 32
 MIN_FACE_SLICES = 16

@@ -10,7 +10,6 @@ from sqlalchemy import select
 from sqlalchemy.orm import joinedload
 
 from adapters.dicom.rejection import REJECTION_NOTE, rejection_note
-from adapters.durable import write_durably
 from adapters.pacs.peer import PeerError
 from adapters.pacs.store import store
 from adapters.pacs.stow import stow
@@ -24,6 +23,7 @@ from node.records.tables import Removal, Series
 from node.settings.delivery import Destination
 from node.settings.file import Settings
 from node.stage import Backoff
+from recon_core.files import write_durably
 
 NOTE_FILE = "rejection-note.dcm"
 

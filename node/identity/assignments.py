@@ -12,11 +12,11 @@ from pydantic import BaseModel, ValidationError
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from adapters.durable import write_durably
 from adapters.scan import Identity
 from node.identity.matching import DoubtError
 from node.records.restore import last_restore
 from node.records.tables import Event
+from recon_core.files import write_durably
 
 _FOLDER = "assignments"
 

@@ -15,7 +15,7 @@ from adapters.mrd.io import wire
 from adapters.mrd.io.console import image_messages
 from adapters.mrd.io.wire import Frame, Kind
 from adapters.scan import IncompleteError, RefusedError
-from node.records.spool import Source, Spool, Upload
+from node.records.spool import Origin, Spool, Upload
 from node.records.states import State
 from node.settings.intake import Limits, Listener
 
@@ -106,7 +106,7 @@ class Connection:
     def _receive(self, xml: bytes) -> str:
         self._reader.deadline = None
         self._client.settimeout(self._settings.idle_s)
-        with self._spool.begin(Source("listener", self._peer), header=xml) as upload:
+        with self._spool.begin(Origin("listener", self._peer), header=xml) as upload:
             upload.write(wire.text_message(Kind.HEADER, xml))
             try:
                 self._copy(upload)

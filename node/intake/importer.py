@@ -6,14 +6,14 @@ import shutil
 import threading
 from pathlib import Path
 
-from adapters.durable import file_sha256
 from adapters.mrd.io.files import kind_of, why_unreadable
 from adapters.scan import RefusedError
 from node.intake.converter import convert, converter_for
 from node.intake.listing import Stamp
-from node.records.spool import Source, Spool
+from node.records.spool import Origin, Spool
 from node.settings.base import SCRATCH
 from node.settings.intake import Converter, Limits, Watch
+from recon_core.files import file_sha256
 
 _CHUNK = 1 << 20
 
@@ -44,7 +44,7 @@ class Importer:
             return
         path = Path(stamp.path)
         name = os.fsencode(path.relative_to(self._settings.path)).decode(errors="replace")
-        source = Source("watch", name)
+        source = Origin("watch", name)
         self._marks.mkdir(parents=True, exist_ok=True)
         if refusal := self._why_too_large(stamp):
             with self._spool.begin(source) as upload:
@@ -71,7 +71,7 @@ class Importer:
             return str(error)
         return None
 
-    def _convert(self, converter: Converter, stamp: Stamp, source: Source) -> None:
+    def _convert(self, converter: Converter, stamp: Stamp, source: Origin) -> None:
         shutil.rmtree(self._converting, ignore_errors=True)
         self._converting.mkdir(parents=True)
         try:
@@ -83,7 +83,7 @@ class Importer:
         finally:
             shutil.rmtree(self._converting)
 
-    def _copy(self, path: Path, stamp: Stamp, source: Source, refusal: str | None) -> None:
+    def _copy(self, path: Path, stamp: Stamp, source: Origin, refusal: str | None) -> None:
         if not stamp.is_current():
             return
         self._spool.require_room(path.stat().st_size)

@@ -17,7 +17,6 @@ from functools import partial
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from adapters.durable import write_durably
 from node.errors import DatabaseError, NodeError
 from node.monitoring.status import take_status
 from node.records.database import Database
@@ -27,6 +26,7 @@ from node.settings.console import Notification
 from node.settings.file import Settings
 from node.stage import Stage
 from node.text import plural
+from recon_core.files import write_durably
 
 RETRY_S = 30
 # A node that has just started has yet to meet its problems again.

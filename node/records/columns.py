@@ -44,7 +44,7 @@ Key = Annotated[str, mapped_column(String(64))]
 Json = dict[str, Any]
 
 
-class Table(DeclarativeBase):
+class Base(DeclarativeBase):
     metadata = MetaData(
         naming_convention={
             "ix": "ix_%(table_name)s_%(column_0_N_name)s",

@@ -13,13 +13,13 @@ from typing import Any
 from sqlalchemy import URL, Engine, create_engine, event, exc, inspect, make_url, select, text
 from sqlalchemy.orm import Session
 
-from adapters.durable import write_durably
 from node.errors import DatabaseError, NewDatabaseError, NodeError
 from node.records.events import record_filings, write_head
 from node.records.lock import problems_of_running_node
 from node.records.restore import BACKUP_MARK, notice_restore
 from node.records.tables import Owner
 from node.settings.file import Settings
+from recon_core.files import write_durably
 
 REVISION = "0002"
 SQLITE_FILE = "audit.sqlite"

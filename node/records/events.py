@@ -11,7 +11,7 @@ from sqlalchemy import Row, inspect, select
 from sqlalchemy.orm import Session
 
 from node.errors import NodeError
-from node.records.columns import Table, now, storable
+from node.records.columns import Base, now, storable
 from node.records.states import MOVES, NEEDS_REASON, State
 from node.records.tables import Event, Run, Scan
 
@@ -114,6 +114,6 @@ def run_fingerprint(run: Run) -> str:
     return hashlib.sha256(json.dumps(rows, sort_keys=True, default=str).encode()).hexdigest()
 
 
-def _values(row: Table, names: str) -> list[object]:
+def _values(row: Base, names: str) -> list[object]:
     values = (getattr(row, name) for name in names.split())
     return [storable(value) if isinstance(value, str) else value for value in values]

@@ -21,16 +21,16 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Literal, Self
 
-from adapters.durable import sync, write_durably
 from node.errors import NodeError
 from node.records.states import State
+from recon_core.files import sync, write_durably
 
 FORMAT = 1
 _CHECK_DISK_EVERY = 16 << 20
 
 
 @dataclass(frozen=True)
-class Source:
+class Origin:
     """How a scan came in.
 
     Attributes:
@@ -44,7 +44,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Arrival:
-    source: Source
+    source: Origin
     at: datetime
 
 
@@ -69,7 +69,7 @@ class Entry:
 
     def arrival(self) -> Arrival | None:
         if fields := self._read("arrival.json"):
-            return Arrival(Source(**fields["source"]), fields["at"])
+            return Arrival(Origin(**fields["source"]), fields["at"])
         return None
 
     def ending(self) -> Ending | None:
@@ -152,7 +152,7 @@ class Spool:
                 f"and storage.min_free_gb is {self.min_free_bytes / 1e9:g}",
             )
 
-    def begin(self, source: Source, header: bytes | None = None) -> "Upload":
+    def begin(self, source: Origin, header: bytes | None = None) -> "Upload":
         """Starts a scan. Raises OSError if it cannot be kept."""
         self.require_room()
         now = datetime.now(UTC)

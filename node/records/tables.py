@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from sqlalchemy import BigInteger, Enum, ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column, relationship, validates
 
-from node.records.columns import Json, Key, Table, now, storable
+from node.records.columns import Base, Json, Key, now, storable
 from node.records.states import DELIVERY_MOVES, IDENTITY_MOVES, DeliveryState, IdentityState, State
 
 _STATE = Enum(State, native_enum=False, length=16, values_callable=lambda s: list(map(str, s)))
@@ -21,7 +21,7 @@ def _checked_move(moves: Mapping[Any, Collection[str]], old: str | None, new: st
     return new
 
 
-class Scan(Table):
+class Scan(Base):
     """One measurement, from its first byte on. Change `state` through `events.move` alone."""
 
     __tablename__ = "scans"
@@ -108,7 +108,7 @@ class Scan(Table):
         return {name: storable(getattr(self, name) or "") for name in self.UNFILED}
 
 
-class Run(Table):
+class Run(Base):
     """One finished reconstruction of a scan, with all that is needed to repeat it."""
 
     __tablename__ = "runs"
@@ -130,7 +130,7 @@ class Run(Table):
     )
 
 
-class Reconstruction(Table):
+class Reconstruction(Base):
     """What one method made of one series in one run."""
 
     __tablename__ = "reconstructions"
@@ -162,7 +162,7 @@ class Reconstruction(Table):
     run: Mapped[Run] = relationship(back_populates="reconstructions")
 
 
-class Removal(Table):
+class Removal(Base):
     """A task: one destination may show one series under the identity that it had before."""
 
     __tablename__ = "removals"
@@ -184,7 +184,7 @@ class Removal(Table):
     series: Mapped["Series"] = relationship(back_populates="removals")
 
 
-class Event(Table):
+class Event(Base):
     """One link of the chain. `data` is the very JSON text that was hashed."""
 
     __tablename__ = "events"
@@ -198,7 +198,7 @@ class Event(Table):
     hash: Mapped[Key]
 
 
-class User(Table):
+class User(Base):
     """An account of the console."""
 
     __tablename__ = "users"
@@ -212,7 +212,7 @@ class User(Table):
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 
-class Owner(Table):
+class Owner(Base):
     """The one node whose spool the rows describe."""
 
     __tablename__ = "owner"
@@ -220,7 +220,7 @@ class Owner(Table):
     node_id: Mapped[Key] = mapped_column(primary_key=True)
 
 
-class ScanIdentity(Table):
+class ScanIdentity(Base):
     """Whose scan it is, and who said so."""
 
     __tablename__ = "identities"
@@ -250,7 +250,7 @@ class ScanIdentity(Table):
         return _checked_move(IDENTITY_MOVES, self.status, status)
 
 
-class Series(Table):
+class Series(Base):
     """One DICOM series in the outbox."""
 
     __tablename__ = "series"
@@ -285,7 +285,7 @@ class Series(Table):
     removals: Mapped[list["Removal"]] = relationship(back_populates="series", order_by="Removal.id")
 
 
-class Image(Table):
+class Image(Base):
     """One DICOM file."""
 
     __tablename__ = "images"
@@ -300,7 +300,7 @@ class Image(Table):
     series: Mapped[Series] = relationship(back_populates="images")
 
 
-class Delivery(Table):
+class Delivery(Base):
     """One series on its way to one destination."""
 
     __tablename__ = "deliveries"
@@ -333,7 +333,7 @@ class Delivery(Table):
         return _checked_move(DELIVERY_MOVES, self.state, state)
 
 
-class ImageDelivery(Table):
+class ImageDelivery(Base):
     """What a destination answered for one image."""
 
     __tablename__ = "image_deliveries"

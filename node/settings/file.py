@@ -23,7 +23,7 @@ from node.settings.base import SCRATCH, ConfigPath, config_folder
 from node.settings.console import Console, Notification
 from node.settings.delivery import Destination, Dicom, Rule, Worklist, check_routing
 from node.settings.intake import Limits, Listener, ScannerEntry, Watch
-from node.settings.sections import Cluster, Monitoring, Reconstruction, Storage
+from node.settings.sections import Cluster, Monitoring, ReconstructionSettings, Storage
 
 _POSTGRESQL_URL = r"postgres(ql)?(\+psycopg)?://(.*@)?(\[.*\]|[^:/@]*)(:\d+)?/.+"
 _TOML_HINT = 'text needs "straight quotes", and true and false are in lower case'
@@ -49,7 +49,7 @@ class Settings(BaseSettings):
     watch: Watch | None = None
     scanners: tuple[ScannerEntry, ...] = ()
     limits: Limits = Limits()
-    reconstruction: Reconstruction = Reconstruction()
+    reconstruction: ReconstructionSettings = ReconstructionSettings()
     cluster: Cluster | None = None
     worklist: Worklist | None = None
     dicom: Dicom = Dicom()

@@ -17,7 +17,7 @@ from node.settings.base import ConfigPath, Endpoint, Port, Section, is_loopback
 from recon_core.types import Denoising, Method, Options
 
 
-class Reconstruction(Section):
+class ReconstructionSettings(Section):
     method: Method = "biasrecon"
     conventional: bool = True
     fpc: bool = True

@@ -13,10 +13,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 import recon_core
-from adapters.durable import file_sha256
 from adapters.mrd.header import parse_header
 from adapters.mrd.io.files import read_file_header
-from adapters.scan import Protocol, RefusedError, Scan, Scanner
+from adapters.scan import CheckedScan, Protocol, RefusedError, Scanner
 from node.pipeline import (
     Finishing,
     Reconstructed,
@@ -46,6 +45,7 @@ from node.worker.messages import (
     Progress,
     SeriesRecord,
 )
+from recon_core.files import file_sha256
 
 Tell = Callable[[Described | Progress], None]
 _CHANGED = (
@@ -110,7 +110,7 @@ def _priority(raw: Path, settings: Settings) -> Priority:
     )
 
 
-def open_raw(raw: Path, settings: Settings) -> Scan:
+def open_raw(raw: Path, settings: Settings) -> CheckedScan:
     return open_scan(
         raw,
         scanners=settings.scanners,
@@ -120,7 +120,7 @@ def open_raw(raw: Path, settings: Settings) -> Scan:
     )
 
 
-def _open(job: Job, settings: Settings, tell: Tell) -> Scan | None:
+def _open(job: Job, settings: Settings, tell: Tell) -> CheckedScan | None:
     """None if a rule skips the scan. It is opened even so, which keeps the noise that it holds."""
     try:
         scan = open_raw(job.raw, settings)
@@ -138,7 +138,7 @@ def _rule(settings: Settings, scanner: Scanner, protocol: Protocol) -> Rule:
     return rule_for(settings.rules, scanner_name(settings.scanners, scanner), protocol.name)
 
 
-def _reconstruct(job: Job, scan: Scan, settings: Settings, tell: Tell) -> Done:
+def _reconstruct(job: Job, scan: CheckedScan, settings: Settings, tell: Tell) -> Done:
     rule = _rule(settings, scan.scanner, scan.protocol)
     options = settings.reconstruction.options(job.method or rule.method, rule.denoising)
     finishing = Finishing(

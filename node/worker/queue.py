@@ -12,7 +12,6 @@ from pathlib import Path
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
-from adapters.durable import sync
 from node.gate import release
 from node.records.columns import now
 from node.records.database import Database
@@ -23,6 +22,7 @@ from node.records.states import State
 from node.records.tables import Reconstruction, Run, Scan
 from node.settings.file import Settings
 from node.worker.messages import Died, Done, SeriesRecord
+from recon_core.files import sync
 
 MAX_DEATHS = 3
 _MAX_PARAMETERS = 10_000

@@ -2,12 +2,13 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from recon_core.files import replacing
 
 FORMAT = 1
 Arrays = dict[str, Any]
@@ -31,8 +32,7 @@ class Cache:
         path = self.folder / f"{key}.npz"
         if redo or not path.exists():
             arrays = compute()
-            partial = path.with_suffix(f".{os.getpid()}.npz")
-            np.savez(partial, **arrays)
-            partial.replace(path)
+            with replacing(path) as partial, partial.open("wb") as file:
+                np.savez(file, **arrays)
         with np.load(path) as stored:
             return dict(stored)

@@ -16,11 +16,10 @@ from recon_core.evaluation.embedding import SIGMA, TILE, embeddings
 from recon_core.evaluation.metrics import Reference
 from recon_core.evaluation.study import ADAPTIVE, Study
 from recon_core.evaluation.tables import tables
+from recon_core.files import csv_text
 from recon_core.prior.files import PACKAGED, load_model
 from recon_core.runtime.device import choose_device
 from recon_core.types import METHODS
-
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def write_csv(study: Study, path: Path) -> None:
@@ -63,7 +62,7 @@ def _cell(value: Any) -> Any:
     """A value that a spreadsheet will not take for a formula."""
     if isinstance(value, float):
         return f"{value:.6g}"
-    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
+    return csv_text(value) if isinstance(value, str) else value
 
 
 def _galleries(study: Study) -> Iterator[dict[str, Any]]:

@@ -8,7 +8,6 @@ from itertools import count
 import pytest
 from sqlalchemy import select
 
-from adapters.durable import file_sha256
 from adapters.scan import Protocol, Scanner
 from node.delivery.courier import Courier
 from node.gate import release
@@ -18,6 +17,7 @@ from node.records.database import Database
 from node.records.folders import images_folder
 from node.records.states import State
 from node.records.tables import Delivery, Event, Reconstruction, Run, Scan
+from recon_core.files import file_sha256
 from tests.images import PATIENT, make_images
 from tests.node import running
 
@@ -39,7 +39,7 @@ def stored_run(data_dir, scan_id, made):
     return run
 
 
-class Site(running.Site):
+class CourierSite(running.Site):
     """Each destination is a dict of settings, with the name "pacs" unless it gives one."""
 
     def __init__(self, folder, *destinations, **sections):

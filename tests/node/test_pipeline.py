@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from adapters.dicom.images import ImageSeries
-from adapters.durable import file_sha256
 from adapters.mrd.io.console import image_messages
 from adapters.mrd.reader import read_scan
 from adapters.scan import RefusedError
@@ -16,6 +15,7 @@ from node.settings.file import Settings
 from node.worker.job import run_job
 from node.worker.messages import Job
 from recon_core import Options
+from recon_core.files import file_sha256
 from recon_core.methods import base
 from tests.node.scans import tiny_scan
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from adapters.scan import Scan
+from adapters.scan import CheckedScan
 from node.intake.converter import convert, converter_for
 from node.pipeline import open_scan
 from node.settings.file import Settings, load_settings
@@ -40,7 +40,7 @@ def opened_scan(
     group: str | None,
     noise: Path | None,
     scratch_dir: Path | None = None,
-) -> Iterator[Scan]:
+) -> Iterator[CheckedScan]:
     """A vendor's file is converted first. Of several measurements, the last is the scan."""
     with tempfile.TemporaryDirectory() as folder:
         if converter := converter_for(settings.watch, file):

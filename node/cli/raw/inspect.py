@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
 
-from adapters.scan import Identity, Protocol, RefusedError, Scan, Scanner
+from adapters.scan import CheckedScan, Identity, Protocol, RefusedError, Scanner
 from node import gate
 from node.cli.raw import Group, NoiseFile, OptionalConfig, RawFile, opened_scan, settings_of
 from node.identity.matching import DoubtError, check_header
@@ -51,7 +51,7 @@ def _header(identity: Identity, scanner: Scanner, protocol: Protocol) -> Lines:
     yield "Protocol", _listed(name=protocol.name, measurement=protocol.measurement_id)
 
 
-def _contents(scan: Scan) -> Lines:
+def _contents(scan: CheckedScan) -> Lines:
     for line in scan.contents:
         yield "Series", line
     yield "Noise", scan.noise_source or "none; its level is estimated from the data"
@@ -61,7 +61,7 @@ def _contents(scan: Scan) -> Lines:
         yield "Note", note
 
 
-def _outcome(scan: Scan, settings: Settings, is_configured: bool) -> Lines:
+def _outcome(scan: CheckedScan, settings: Settings, is_configured: bool) -> Lines:
     if not scan.slice_count:
         yield "Outcome", "a noise measurement: kept for later scans, with no image"
         return
@@ -78,7 +78,7 @@ def _outcome(scan: Scan, settings: Settings, is_configured: bool) -> Lines:
         yield "Held", str(hold)
 
 
-def _as_row(scan: Scan, settings: Settings) -> tables.Scan:
+def _as_row(scan: CheckedScan, settings: Settings) -> tables.Scan:
     """The row that the node would have, as far as the file alone tells."""
     doubt = None
     try:

@@ -13,8 +13,7 @@ import typer
 
 from adapters.dicom.series import write_series
 from adapters.dicom.text import check_identity
-from adapters.durable import file_sha256
-from adapters.scan import Scan
+from adapters.scan import CheckedScan
 from node.cli.raw import (
     Group,
     NoiseFile,
@@ -26,6 +25,7 @@ from node.cli.terminal import progress_bar
 from node.pipeline import Finishing, Reconstructed, reconstruct_scan, warnings_of
 from node.settings.scanners import is_verified
 from node.text import plural, printable
+from recon_core.files import file_sha256
 from recon_core.types import Denoising, Method
 
 
@@ -83,7 +83,7 @@ def recon(
 
 
 def _write(
-    scan: Scan,
+    scan: CheckedScan,
     reconstruct: Callable[..., Iterator[Reconstructed]],
     scales: dict[str, float],
     output: Path,

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from node.console.visit import Visit
 from node.records.tables import Reconstruction, Run
 from node.settings.file import Settings
-from node.text import Section, as_text
+from node.text import TextTable, as_text
 from recon_core.prior.catalog import ModelFile, describe_model, model_path
 from recon_core.types import SetupError
 
@@ -39,12 +39,12 @@ class Entry:
     last_at: datetime | None = None
 
     @property
-    def training(self) -> Section:
+    def training(self) -> TextTable:
         facts = self.file.training if self.file else {}
         known = {name: _plain(value) for name, value in facts.items() if value is not None}
         rows = [(title, known.pop(name)) for name, title in _TRAINING.items() if name in known]
         rest = "; ".join(f"{name} {as_text(value)}" for name, value in known.items())
-        return Section("How it was trained", [*rows, ("Other settings", rest)] if rest else rows)
+        return TextTable("How it was trained", [*rows, ("Other settings", rest)] if rest else rows)
 
 
 def show(visit: Visit) -> Response:

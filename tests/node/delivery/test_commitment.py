@@ -3,20 +3,22 @@ import json
 from adapters.pacs.commitment import Report
 from adapters.pacs.embedded import EmbeddedPacs
 from node.delivery.committer import MAX_REQUESTS, Committer
-from tests.node.courier import Site
+from tests.node.courier import CourierSite
 from tests.peers import HOST, Orthanc, Storescp
 from tests.programs import free_port
 
 
 def embedded_site(folder, pacs):
     address = {"host": HOST, "port": pacs.port, "ae_title": pacs.ae_title, "commitment": True}
-    return Site(folder, address, dicom={"port": free_port()})
+    return CourierSite(folder, address, dicom={"port": free_port()})
 
 
 def test_a_report_on_a_later_association_commits(tmp_path):
     with (
         Orthanc(tmp_path) as pacs,
-        Site(tmp_path, pacs.address(commitment=True), dicom={"port": pacs.node_port}) as site,
+        CourierSite(
+            tmp_path, pacs.address(commitment=True), dicom={"port": pacs.node_port}
+        ) as site,
     ):
         site.reaches(site.add(), "committed")
         assert len(pacs.instances()) == 6
@@ -32,7 +34,7 @@ def test_a_report_on_the_same_association_commits(tmp_path):
 def test_only_what_orthanc_lost_is_sent_again(tmp_path, database_url):
     with Orthanc(tmp_path) as pacs:
         sections = {"dicom": {"port": pacs.node_port}, "database": database_url}
-        site = Site(tmp_path, pacs.address(commitment=True), **sections)
+        site = CourierSite(tmp_path, pacs.address(commitment=True), **sections)
         asking = site.courier.stages.pop()
         with site:
             scan = site.add()
@@ -61,7 +63,7 @@ def test_a_pacs_that_says_success_and_keeps_nothing_is_found_out(tmp_path):
 def test_silence_is_asked_again_then_held_and_a_late_report_still_counts(tmp_path):
     with Orthanc(tmp_path) as pacs:
         address = pacs.address(commitment=True, commitment_timeout_s=0.2)
-        with Site(tmp_path, address, dicom={"port": free_port()}) as site:
+        with CourierSite(tmp_path, address, dicom={"port": free_port()}) as site:
             scan = site.add()
             site.until(lambda: [row.state for row in site.deliveries()] == ["held", "held"])
             assert "no commitment report" in site.scan(scan).error
@@ -81,7 +83,7 @@ def test_silence_is_asked_again_then_held_and_a_late_report_still_counts(tmp_pat
 def test_a_node_that_orthanc_does_not_know_is_told_so(tmp_path):
     with (
         Orthanc(tmp_path, DicomModalities={}) as pacs,
-        Site(tmp_path, pacs.address(commitment=True), dicom={"port": free_port()}) as site,
+        CourierSite(tmp_path, pacs.address(commitment=True), dicom={"port": free_port()}) as site,
     ):
         error = site.reaches(site.add(), "held").error
         assert "stored, but not committed" in error
@@ -91,6 +93,6 @@ def test_a_node_that_orthanc_does_not_know_is_told_so(tmp_path):
 def test_a_pacs_without_commitment_never_gives_committed(tmp_path):
     with (
         Storescp(tmp_path, "--ignore") as pacs,
-        Site(tmp_path, pacs.address(commitment=True), dicom={"port": free_port()}) as site,
+        CourierSite(tmp_path, pacs.address(commitment=True), dicom={"port": free_port()}) as site,
     ):
         assert "does not accept Storage Commitment" in site.reaches(site.add(), "held").error

@@ -3,7 +3,7 @@ from datetime import date, time
 
 from adapters.dicom import text
 from adapters.scan import Identity, Protocol, Scanner
-from tests.node.courier import Site
+from tests.node.courier import CourierSite
 from tests.peers import Storescp
 
 IDENTITY = Identity(
@@ -49,7 +49,7 @@ def test_no_identifying_value_is_in_the_bytes(tmp_path):
     with (
         Storescp(tmp_path) as pacs,
         Storescp(tmp_path) as lab,
-        Site(tmp_path, pacs.address(), lab.address(name="lab", deidentified=True)) as site,
+        CourierSite(tmp_path, pacs.address(), lab.address(name="lab", deidentified=True)) as site,
     ):
         scan = site.reaches(site.add(IDENTITY, scanner=SCANNER, protocol=PROTOCOL), "delivered")
     clinical, research = (b"".join(f.read_bytes() for f in p.output.iterdir()) for p in (pacs, lab))
@@ -72,7 +72,7 @@ def test_a_pseudonym_lasts_and_differs_between_patients_and_destinations(tmp_pat
     with Storescp(tmp_path) as one, Storescp(tmp_path) as two:
         labs = one.address(deidentified=True), two.address(name="two", deidentified=True)
         for identity in (IDENTITY, IDENTITY, Identity("2", "Roe^Richard")):
-            with Site(tmp_path, *labs) as site:
+            with CourierSite(tmp_path, *labs) as site:
                 site.reaches(site.add(identity), "delivered")
     first, second = ({(i.PatientID, i.StudyInstanceUID) for i in p.datasets()} for p in (one, two))
     assert len(first) == len(second) == 2
@@ -81,10 +81,10 @@ def test_a_pseudonym_lasts_and_differs_between_patients_and_destinations(tmp_pat
 
 def test_queued_clinical_files_never_reach_a_destination_that_became_de_identified(tmp_path):
     lab = Storescp(tmp_path)
-    with Site(tmp_path, lab.address()) as site:
+    with CourierSite(tmp_path, lab.address()) as site:
         scan = site.add(IDENTITY)
         site.until(site.deliveries)
-    with lab, Site(tmp_path, lab.address(deidentified=True)) as site:
+    with lab, CourierSite(tmp_path, lab.address(deidentified=True)) as site:
         site.until(lambda: [row.state for row in site.deliveries()] == ["held", "held"])
         site.run("scan", "retry", scan)
         site.reaches(scan, "delivered")

@@ -17,7 +17,7 @@ from node.records.tables import Scan
 from recon_core.types import Frame
 from tests.images import AXIAL
 from tests.node import running
-from tests.node.courier import Site
+from tests.node.courier import CourierSite
 from tests.node.running import eventually, uids_in
 from tests.node.scans import tiny_scan
 from tests.peers import Storescp
@@ -105,7 +105,7 @@ def test_a_pacs_that_has_an_image_already_gets_the_rest(tmp_path):
         ScriptedPacs(
             lambda n: 0x0111 if n >= 2 and pacs.received[n] == pacs.received[2] else 0
         ) as pacs,
-        Site(tmp_path, pacs.address()) as site,
+        CourierSite(tmp_path, pacs.address()) as site,
     ):
         assert has_ended(site, site.add()).state == "delivered"
         assert len(set(pacs.received)) == 6
@@ -113,13 +113,13 @@ def test_a_pacs_that_has_an_image_already_gets_the_rest(tmp_path):
 
 def test_an_unreadable_file_holds_its_scan_whole_and_no_other(tmp_path):
     pacs = Storescp(tmp_path)
-    with Site(tmp_path, pacs.address()) as site:
+    with CourierSite(tmp_path, pacs.address()) as site:
         bad = site.add()
         site.until(site.deliveries)
     [file] = site.settings.data_dir.glob(f"outbox/{bad}/*sense/0002.dcm")
     file.unlink()
     file.mkdir()
-    with pacs, Site(tmp_path, pacs.address()) as site:
+    with pacs, CourierSite(tmp_path, pacs.address()) as site:
         site.reaches(site.add(Identity("2", "Roe^Richard")), "delivered")
         assert "0002.dcm" in site.reaches(bad, "held").error
         assert {image.PatientID for image in pacs.datasets()} == {"2"}
@@ -127,10 +127,10 @@ def test_an_unreadable_file_holds_its_scan_whole_and_no_other(tmp_path):
 
 def test_pseudonyms_never_reach_a_destination_that_became_clinical(tmp_path):
     pacs = Storescp(tmp_path)
-    with Site(tmp_path, pacs.address(deidentified=True)) as site:
+    with CourierSite(tmp_path, pacs.address(deidentified=True)) as site:
         scan = site.add()
         site.until(site.deliveries)
-    with pacs, Site(tmp_path, pacs.address()) as site:
+    with pacs, CourierSite(tmp_path, pacs.address()) as site:
         assert "has become clinical" in (has_ended(site, scan).error or "")
         site.run("scan", "retry", scan)
         site.reaches(scan, "delivered")
@@ -141,7 +141,7 @@ def test_a_lost_pseudonym_key_stops_its_destination_and_no_other(tmp_path):
     with (
         Storescp(tmp_path) as pacs,
         Storescp(tmp_path) as lab,
-        Site(tmp_path, pacs.address(), lab.address(name="lab", deidentified=True)) as site,
+        CourierSite(tmp_path, pacs.address(), lab.address(name="lab", deidentified=True)) as site,
     ):
         site.reaches(site.add(), "delivered")
         key = site.settings.data_dir / "keys" / "lab.key"
@@ -165,7 +165,7 @@ def volume(step_mm, body_part=""):
 def test_a_volume_that_may_show_a_face_stays_back_from_a_de_identified_destination(tmp_path):
     with Storescp(tmp_path) as pacs, Storescp(tmp_path) as lab:
         research = lab.address(name="lab", deidentified=True)
-        with Site(tmp_path, pacs.address(), research) as site:
+        with CourierSite(tmp_path, pacs.address(), research) as site:
             head, unnamed = site.add(**volume(1, "HEAD")), site.add(**volume(1))
             assert "a face" in (has_ended(site, head).error or "")
             site.until(lambda: [row.state for row in site.deliveries()] == ["delivered"] * 4)
@@ -173,7 +173,7 @@ def test_a_volume_that_may_show_a_face_stays_back_from_a_de_identified_destinati
             assert site.run("scan", "acknowledge", unnamed).out.endswith("is delivered\n")
             for harmless in (volume(1, "KNEE"), volume(5, "HEAD")):
                 site.reaches(site.add(**harmless), "delivered")
-        with Site(tmp_path, pacs.address(), research | {"allow_faces": True}) as site:
+        with CourierSite(tmp_path, pacs.address(), research | {"allow_faces": True}) as site:
             assert site.run("scan", "retry", head).status == 0
             site.reaches(head, "delivered")
         assert len(lab.datasets()) == 3 * 48
@@ -192,7 +192,7 @@ def test_a_resend_writes_no_file_while_it_holds_the_database(tmp_path, monkeypat
 
     with Storescp(tmp_path) as pacs, Storescp(tmp_path) as lab:
         entries = pacs.address(), lab.address(name="lab", deidentified=True)
-        with Site(tmp_path, *entries, rules=[{"destinations": ["pacs"]}]) as site:
+        with CourierSite(tmp_path, *entries, rules=[{"destinations": ["pacs"]}]) as site:
             site.reaches(scan := site.add(), "delivered")
             monkeypatch.setattr(outbox, "write_series", write_and_look)
             site.run("scan", "resend", scan, "--destination", "lab")
@@ -201,7 +201,7 @@ def test_a_resend_writes_no_file_while_it_holds_the_database(tmp_path, monkeypat
 
 
 def test_a_resent_series_has_waited_since_the_resend(tmp_path):
-    with Storescp(tmp_path) as pacs, Site(tmp_path, pacs.address()) as site:
+    with Storescp(tmp_path) as pacs, CourierSite(tmp_path, pacs.address()) as site:
         site.reaches(scan := site.add(), "delivered")
         time.sleep(1)
         pacs.stop()
@@ -214,7 +214,7 @@ def test_a_resent_series_has_waited_since_the_resend(tmp_path):
 
 
 def test_scans_that_move_into_an_empty_study_are_numbered_from_its_start(tmp_path):
-    with Storescp(tmp_path) as pacs, Site(tmp_path, pacs.address()) as site:
+    with Storescp(tmp_path) as pacs, CourierSite(tmp_path, pacs.address()) as site:
         scans = [site.reaches(site.add(), "delivered").id for _ in range(2)]
         site.run("scan", "assign", scans[0], "--exam", *JANE)
         for scan in scans:
@@ -265,9 +265,9 @@ def test_a_doubtful_ai_series_stays_until_a_person_decides(
 
 
 def test_a_held_scan_with_unreadable_records_keeps_no_other_from_leaving(tmp_path):
-    with Site(tmp_path) as site:
+    with CourierSite(tmp_path) as site:
         bad = site.add()
     with site.database.write() as session:
         session.get_one(Scan, bad).faults = [{"code": "unknown"}]
-    with Storescp(tmp_path) as pacs, Site(tmp_path, pacs.address()) as site:
+    with Storescp(tmp_path) as pacs, CourierSite(tmp_path, pacs.address()) as site:
         site.reaches(site.add(), "delivered")

@@ -3,7 +3,7 @@ import pytest
 from adapters.scan import Protocol
 from node.errors import NodeError
 from node.settings.delivery import Rule, rule_for
-from tests.node.courier import Site
+from tests.node.courier import CourierSite
 from tests.peers import HOST, Storescp
 
 ADDRESS = {"host": HOST, "port": 104, "ae_title": "PACS"}
@@ -21,7 +21,7 @@ def test_rules_choose_the_destinations_and_resend_reaches_any(tmp_path):
     with (
         Storescp(tmp_path) as pacs,
         Storescp(tmp_path) as lab,
-        Site(tmp_path, pacs.address(), lab.address(name="lab"), rules=rules) as site,
+        CourierSite(tmp_path, pacs.address(), lab.address(name="lab"), rules=rules) as site,
     ):
         clinical = site.reaches(site.add(), "delivered").id
         site.reaches(site.add(protocol=Protocol("study_7")), "delivered")
@@ -33,14 +33,14 @@ def test_rules_choose_the_destinations_and_resend_reaches_any(tmp_path):
 
 
 def test_a_scan_waits_for_a_destination_and_follows_a_renamed_one(tmp_path):
-    with Site(tmp_path) as site:
+    with CourierSite(tmp_path) as site:
         scan = site.add()
         assert "no destination" in site.scan(scan).error
     pacs = Storescp(tmp_path)
-    with Site(tmp_path, pacs.address(name="old")) as site:
+    with CourierSite(tmp_path, pacs.address(name="old")) as site:
         site.run("scan", "retry", scan)
         site.until(lambda: site.deliveries("old"))
-    with pacs, Site(tmp_path, pacs.address()) as site:
+    with pacs, CourierSite(tmp_path, pacs.address()) as site:
         assert "old: no longer configured" in site.reaches(scan, "held").error
         site.run("scan", "retry", scan)
         site.reaches(scan, "delivered")
@@ -65,4 +65,4 @@ def test_a_scan_waits_for_a_destination_and_follows_a_renamed_one(tmp_path):
 )
 def test_faulty_settings_are_named(tmp_path, destinations, sections, words):
     with pytest.raises(NodeError, match=words):
-        Site(tmp_path, *destinations, **sections)
+        CourierSite(tmp_path, *destinations, **sections)

@@ -4,7 +4,7 @@ import numpy as np
 
 from adapters.scan import Protocol
 from tests.images import PATIENT
-from tests.node.courier import Site
+from tests.node.courier import CourierSite
 from tests.peers import Storescp
 
 
@@ -13,7 +13,7 @@ def test_a_protocol_keeps_one_scale_within_an_exam_and_no_further(tmp_path):
     after = np.float32([[[1, 9]]])  # A vessel has filled with contrast.
     exam, other = (replace(PATIENT, study_uid=uid) for uid in ("1.2.3", "1.2.4"))
     scans = [(exam, "t1", before), (exam, "t1", after), (exam, "t2", after), (other, "t1", after)]
-    with Storescp(tmp_path) as pacs, Site(tmp_path, pacs.address()) as site:
+    with Storescp(tmp_path) as pacs, CourierSite(tmp_path, pacs.address()) as site:
         for identity, name, magnitudes in scans:
             scan = site.add(identity, protocol=Protocol(name), magnitudes=magnitudes)
             site.reaches(scan, "delivered")

@@ -8,7 +8,7 @@ import pytest
 from node.delivery.sender import MAX_FAILURES
 from node.records import deliveries
 from node.records.tables import Delivery
-from tests.node.courier import Site
+from tests.node.courier import CourierSite
 from tests.peers import Orthanc, Storescp, dciodvfy_errors
 from tests.scripted_pacs import ScriptedPacs
 
@@ -43,7 +43,7 @@ def age(site, **moments):
 
 @pytest.mark.parametrize("options", [(), ("+xi",), ("--max-pdu", "4096")])
 def test_each_series_goes_on_one_association_with_a_status_for_each_image(tmp_path, options):
-    with Storescp(tmp_path, *options) as pacs, Site(tmp_path, pacs.address()) as site:
+    with Storescp(tmp_path, *options) as pacs, CourierSite(tmp_path, pacs.address()) as site:
         site.reaches(site.add(shape=(100, 48, 48)), "delivered")
         assert_has_each_image_once(pacs, site)
         assert [[image.status for image in row.images] for row in site.deliveries()] == [
@@ -54,7 +54,7 @@ def test_each_series_goes_on_one_association_with_a_status_for_each_image(tmp_pa
 
 
 def test_a_permanent_rejection_holds_until_a_retry(tmp_path):
-    with Storescp(tmp_path, "--refuse") as pacs, Site(tmp_path, pacs.address()) as site:
+    with Storescp(tmp_path, "--refuse") as pacs, CourierSite(tmp_path, pacs.address()) as site:
         scan = site.add()
         site.until(lambda: [row.state for row in site.deliveries()] == ["held", "held"])
         assert "rejected the association (1, 1, 1)" in site.scan(scan).error
@@ -68,7 +68,10 @@ def test_a_permanent_rejection_holds_until_a_retry(tmp_path):
     "options", [["--abort-during"], ["--abort-after"], ["--sleep-during", "60"]]
 )
 def test_an_abort_or_a_time_out_is_retried(tmp_path, options):
-    with Storescp(tmp_path, *options) as pacs, Site(tmp_path, pacs.address(timeout_s=1)) as site:
+    with (
+        Storescp(tmp_path, *options) as pacs,
+        CourierSite(tmp_path, pacs.address(timeout_s=1)) as site,
+    ):
         scan = site.add()
         first_error(site)
         assert site.scan(scan).state == "delivering"
@@ -81,7 +84,7 @@ def test_an_abort_or_a_time_out_is_retried(tmp_path, options):
 def test_after_a_late_answer_only_the_rest_is_sent(tmp_path):
     with (
         Storescp(tmp_path, "--sleep-after", "60") as pacs,
-        Site(tmp_path, pacs.address(timeout_s=2)) as site,
+        CourierSite(tmp_path, pacs.address(timeout_s=2)) as site,
     ):
         scan = site.add()
         assert "within 2 s" in first_error(site)
@@ -93,7 +96,7 @@ def test_after_a_late_answer_only_the_rest_is_sent(tmp_path):
 
 
 def test_a_pacs_that_ignores_the_images_looks_delivered_but_never_committed(tmp_path):
-    with Storescp(tmp_path, "--ignore") as pacs, Site(tmp_path, pacs.address()) as site:
+    with Storescp(tmp_path, "--ignore") as pacs, CourierSite(tmp_path, pacs.address()) as site:
         site.reaches(site.add(), "delivered")
         assert pacs.datasets() == []
         assert [(row.state, row.next_attempt_at) for row in site.deliveries()] == [
@@ -102,7 +105,7 @@ def test_a_pacs_that_ignores_the_images_looks_delivered_but_never_committed(tmp_
 
 
 def test_no_room_is_retried_for_an_hour_and_then_held(tmp_path):
-    with Storescp(tmp_path) as pacs, Site(tmp_path, pacs.address()) as site:
+    with Storescp(tmp_path) as pacs, CourierSite(tmp_path, pacs.address()) as site:
         pacs.output.rmdir()
         scan = site.add()
         assert "A700" in first_error(site)
@@ -124,7 +127,7 @@ def test_no_room_is_retried_for_an_hour_and_then_held(tmp_path):
 def test_a_failure_of_one_image_holds_the_scan(tmp_path, status, attempts):
     with (
         ScriptedPacs(lambda n: status if n else 0) as pacs,
-        Site(tmp_path, pacs.address()) as site,
+        CourierSite(tmp_path, pacs.address()) as site,
     ):
         assert f"{status:04X}" in site.reaches(site.add(), "held").error
         site.until(lambda: site.deliveries()[0].state == "held")
@@ -135,7 +138,7 @@ def test_a_failure_of_one_image_holds_the_scan(tmp_path, status, attempts):
 
 @pytest.mark.parametrize("status", [0xB000, 0xB006, 0xB007])
 def test_a_warning_is_recorded_and_not_sent_again(tmp_path, status):
-    with ScriptedPacs(lambda _: status) as pacs, Site(tmp_path, pacs.address()) as site:
+    with ScriptedPacs(lambda _: status) as pacs, CourierSite(tmp_path, pacs.address()) as site:
         site.reaches(site.add(), "delivered")
         assert len(pacs.received) == 6
         assert {image.status for row in site.deliveries() for image in row.images} == {status}
@@ -144,7 +147,7 @@ def test_a_warning_is_recorded_and_not_sent_again(tmp_path, status):
 
 def test_an_outage_of_any_length_is_waited_out_and_recorded_once(tmp_path):
     pacs = Storescp(tmp_path)
-    with Site(tmp_path, pacs.address()) as site:
+    with CourierSite(tmp_path, pacs.address()) as site:
         scan = site.add()
         assert "cannot connect" in first_error(site)
         age(site, failing_since=24 * 365)
@@ -171,7 +174,7 @@ def test_a_pacs_that_stops_reading_delays_no_other(tmp_path):
     with (
         Storescp(tmp_path, "--sleep-during", "600") as stuck,
         Storescp(tmp_path) as good,
-        Site(tmp_path, stuck.address(timeout_s=1), good.address(name="good")) as site,
+        CourierSite(tmp_path, stuck.address(timeout_s=1), good.address(name="good")) as site,
     ):
         scan = site.add(shape=(1, 2048, 2048))
         site.until(lambda: [row.state for row in site.deliveries("good")] == ["delivered"] * 2)
@@ -183,12 +186,12 @@ def test_a_pacs_that_stops_reading_delays_no_other(tmp_path):
 
 def test_a_restart_in_mid_delivery_sends_the_saved_files(tmp_path):
     with Storescp(tmp_path, "--sleep-after", "60") as pacs:
-        with Site(tmp_path, pacs.address(timeout_s=1)) as site:
+        with CourierSite(tmp_path, pacs.address(timeout_s=1)) as site:
             scan = site.add()
             first_error(site)
         saved = outbox(site)
         mend(pacs)
-        with Site(tmp_path, pacs.address()) as site:
+        with CourierSite(tmp_path, pacs.address()) as site:
             site.reaches(scan, "delivered")
         assert outbox(site) == saved
         assert_has_each_image_once(pacs, site)
@@ -196,7 +199,7 @@ def test_a_restart_in_mid_delivery_sends_the_saved_files(tmp_path):
 
 def test_a_changed_file_is_never_sent(tmp_path):
     pacs = Storescp(tmp_path)
-    with Site(tmp_path, pacs.address()) as site:
+    with CourierSite(tmp_path, pacs.address()) as site:
         scan = site.add()
         first_error(site)
         for path in site.settings.data_dir.glob("outbox/*/*/0001.dcm"):
@@ -208,7 +211,7 @@ def test_a_changed_file_is_never_sent(tmp_path):
 
 def test_lost_images_hold_their_scan_and_no_other(tmp_path):
     with Storescp(tmp_path) as pacs:
-        site = Site(tmp_path, pacs.address())
+        site = CourierSite(tmp_path, pacs.address())
         damaged, whole = site.add(), site.add()
         next(site.settings.data_dir.glob(f"images/{damaged}/1/*")).write_bytes(b"")
         with site:
@@ -217,12 +220,12 @@ def test_lost_images_hold_their_scan_and_no_other(tmp_path):
 
 
 def test_a_wrong_ae_title_is_named(tmp_path):
-    with Orthanc(tmp_path) as pacs, Site(tmp_path, pacs.address(ae_title="TYPO")) as site:
+    with Orthanc(tmp_path) as pacs, CourierSite(tmp_path, pacs.address(ae_title="TYPO")) as site:
         assert "correct ae_title" in site.reaches(site.add(), "held").error
 
 
 def test_resend_repeats_the_same_uids(tmp_path):
-    with ScriptedPacs(lambda _: 0) as pacs, Site(tmp_path, pacs.address()) as site:
+    with ScriptedPacs(lambda _: 0) as pacs, CourierSite(tmp_path, pacs.address()) as site:
         site.reaches(scan := site.add(), "delivered")
         assert site.run("scan", "resend", scan, "--by", "Ann").status == 0
         site.reaches(scan, "delivered")
@@ -234,7 +237,7 @@ def test_resend_repeats_the_same_uids(tmp_path):
 
 def test_a_cancelled_scan_is_not_sent_when_the_pacs_returns(tmp_path):
     pacs = Storescp(tmp_path)
-    with Site(tmp_path, pacs.address()) as site:
+    with CourierSite(tmp_path, pacs.address()) as site:
         cancelled = site.add()
         first_error(site)
         site.run("scan", "cancel", cancelled)

@@ -16,7 +16,7 @@ from adapters.pacs.store import Verdict
 from adapters.pacs.stow import WebPeer, stow
 from adapters.tls import Certificates
 from tests.certificates import make_certificate
-from tests.node.courier import Site
+from tests.node.courier import CourierSite
 from tests.peers import HOST, Orthanc
 
 FILES = [(f"1.2.{n}", b"file") for n in range(4)]
@@ -25,7 +25,7 @@ FILES = [(f"1.2.{n}", b"file") for n in range(4)]
 def test_orthanc_takes_a_series_of_several_batches(tmp_path):
     with (
         Orthanc(tmp_path, dicomweb=True) as pacs,
-        Site(tmp_path, {"url": f"{pacs.url}/dicom-web/"}) as site,
+        CourierSite(tmp_path, {"url": f"{pacs.url}/dicom-web/"}) as site,
     ):
         site.reaches(site.add(shape=(5, 1024, 1024)), "delivered")
         stored = {pacs.request(f"/instances/{instance}/file") for instance in pacs.instances()}
@@ -39,7 +39,7 @@ def test_credentials_can_be_renewed_while_the_node_runs(tmp_path):
     users = {"AuthenticationEnabled": True, "RegisteredUsers": {"node": "word"}}
     pacs = Orthanc(tmp_path, dicomweb=True, **users)
     entry = {"url": f"{pacs.url}/dicom-web", "authorization_file": secret}
-    with pacs, Site(tmp_path, entry) as site:
+    with pacs, CourierSite(tmp_path, entry) as site:
         scan = site.add()
         site.until(lambda: [row.state for row in site.deliveries()] == ["held", "held"])
         assert "HTTP 401" in site.scan(scan).error

@@ -6,7 +6,7 @@ import pytest
 
 from node.peers import report_listener
 from tests.certificates import make_certificate
-from tests.node.courier import Site
+from tests.node.courier import CourierSite
 from tests.peers import HOST, Orthanc, dcmtk
 from tests.programs import free_port
 
@@ -38,7 +38,7 @@ def tls(keys, trust="pacs", show="node"):
 
 def test_worklist_storage_and_commitment_all_run_over_tls(tmp_path, keys, pacs):
     pacs.add_order(PatientID="00123", PatientName="Doe^Jane", AccessionNumber="A1")
-    with Site(
+    with CourierSite(
         tmp_path,
         pacs.address(tls=tls(keys), commitment=True),
         worklist=pacs.address(tls=tls(keys)),
@@ -60,7 +60,7 @@ def test_worklist_storage_and_commitment_all_run_over_tls(tmp_path, keys, pacs):
 )
 def test_nothing_is_sent_without_trust_on_both_sides(tmp_path, keys, pacs, change, words):
     before = pacs.instances()
-    with Site(tmp_path, pacs.address(**change(keys))) as site:
+    with CourierSite(tmp_path, pacs.address(**change(keys))) as site:
         site.add()
         assert words in site.until(lambda: site.deliveries() and site.deliveries()[0].error)
     assert pacs.instances() == before
@@ -73,7 +73,7 @@ def echoes(port, *options):
 
 def test_the_listener_wants_a_trusted_certificate_and_outlasts_a_silent_caller(tmp_path, keys):
     port = free_port()
-    settings = Site(tmp_path, dicom={"port": port, "tls": tls(keys)}).settings
+    settings = CourierSite(tmp_path, dicom={"port": port, "tls": tls(keys)}).settings
     with closing(report_listener(settings, None)), socket.create_connection((HOST, port)):
         assert echoes(port, "+tls", *keys["pacs"][::-1], "+cf", keys["node"][0])
         assert not echoes(port, "+tls", *keys["stranger"][::-1], "+cf", keys["node"][0])
@@ -83,6 +83,6 @@ def test_the_listener_wants_a_trusted_certificate_and_outlasts_a_silent_caller(t
 @pytest.mark.parametrize(("allow", "served"), [([], True), (["192.0.2.7"], False)])
 def test_the_listener_serves_only_allowed_addresses(tmp_path, allow, served):
     port = free_port()
-    settings = Site(tmp_path, dicom={"port": port, "allow": allow}).settings
+    settings = CourierSite(tmp_path, dicom={"port": port, "allow": allow}).settings
     with closing(report_listener(settings, None)):
         assert echoes(port) == served

@@ -6,7 +6,7 @@ import pytest
 from adapters.scan import Identity, Protocol, Scanner
 from node.records.tables import Scan
 from tests.images import PATIENT
-from tests.node.courier import Site
+from tests.node.courier import CourierSite
 from tests.peers import Storescp
 
 JANE = "--patient-id", "00123", "--patient-name", "Doe^Jane"
@@ -15,7 +15,7 @@ RICHARD = "--patient-id", "456", "--patient-name", "Roe^Richard"
 
 @pytest.fixture
 def site(tmp_path, pacs):
-    with Site(tmp_path, pacs.address()) as site:
+    with CourierSite(tmp_path, pacs.address()) as site:
         yield site
 
 
@@ -79,7 +79,7 @@ def test_a_correction_issues_new_uids_and_says_what_to_remove(site, pacs):
 
 def test_a_correction_stops_the_wrong_files_that_still_wait(tmp_path, database_url):
     pacs = Storescp(tmp_path)
-    with Site(tmp_path, pacs.address(), database=database_url) as site:
+    with CourierSite(tmp_path, pacs.address(), database=database_url) as site:
         scan = site.add()
         site.until(site.deliveries)
         site.run("scan", "assign", scan, *RICHARD)
@@ -143,7 +143,7 @@ def test_a_faulty_assignment_changes_nothing(site, options, status):
 )
 def test_a_slip_that_finds_a_stranger_on_the_worklist_needs_an_override(tmp_path, pacs, slip):
     pacs.add_order(PatientID="456", PatientName="Roe^Richard", AccessionNumber="A2")
-    with Site(tmp_path, pacs.address(), worklist=pacs.address()) as site:
+    with CourierSite(tmp_path, pacs.address(), worklist=pacs.address()) as site:
         scan = site.reaches(site.add(Identity(patient_name="Doe^Jane")), "held").id
         refused = site.run("scan", "assign", scan, *slip)
         assert refused.status == 1 and "Roe^Richard" in refused.err
@@ -155,7 +155,7 @@ def test_a_slip_that_finds_a_stranger_on_the_worklist_needs_an_override(tmp_path
 def test_a_typed_accession_number_finds_its_study_or_its_real_owner(tmp_path, pacs):
     own = pacs.add_order(PatientID="00123", PatientName="Doe^Jane", AccessionNumber="A1")
     pacs.add_order(PatientID="456", PatientName="Roe^Richard", AccessionNumber="A2")
-    with Site(tmp_path, pacs.address(), worklist=pacs.address()) as site:
+    with CourierSite(tmp_path, pacs.address(), worklist=pacs.address()) as site:
         scan = site.add(Identity())
         assert "Roe^Richard" in site.run("scan", "assign", scan, *JANE, "--accession", "A2").err
         site.run("scan", "assign", scan, *JANE, "--accession", "A1")
@@ -171,7 +171,7 @@ def test_another_persons_birth_date_and_order_do_not_pass_to_the_typed_patient(s
 
 def test_a_slip_in_the_id_of_a_patient_on_the_days_list_needs_an_override(tmp_path, pacs):
     pacs.add_order(PatientID="00123", PatientName="Doe^Jane")
-    with Site(tmp_path, pacs.address(), worklist=pacs.address()) as site:
+    with CourierSite(tmp_path, pacs.address(), worklist=pacs.address()) as site:
         slip = "scan", "assign", site.add(Identity()), "--patient-id", "123", "--name", "DOE^JANE"
         assert "ID 00123" in site.run(*slip).err
         assert site.run(*slip, "--override").status == 0

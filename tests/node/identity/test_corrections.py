@@ -12,7 +12,7 @@ from node.actions.guards import Operator
 from node.errors import StaleError
 from node.records.tables import Scan
 from tests.images import PATIENT
-from tests.node.courier import Site
+from tests.node.courier import CourierSite
 from tests.peers import Storescp
 from tests.scripted_pacs import ScriptedPacs
 
@@ -23,7 +23,7 @@ SAM = "--patient-id", "789", "--patient-name", "Poe^Sam"
 
 @pytest.fixture
 def site(tmp_path, pacs):
-    with Site(tmp_path, pacs.address()) as site:
+    with CourierSite(tmp_path, pacs.address()) as site:
         yield site
 
 
@@ -180,7 +180,7 @@ def test_no_image_follows_the_one_in_flight_at_a_correction(tmp_path):
         return 0
 
     with ScriptedPacs(correct_at_the_second) as pacs:
-        site = Site(tmp_path, pacs.address())
+        site = CourierSite(tmp_path, pacs.address())
         scan = site.add(shape=(6, 8, 8))
         with site:
             site.reaches(scan, "delivered")
@@ -191,7 +191,7 @@ def test_a_destination_outside_the_rules_gets_the_corrected_images_too(tmp_path,
     rules = [{"destinations": ["pacs"]}]
     with (
         Storescp(tmp_path) as other,
-        Site(tmp_path, pacs.address(), other.address(name="other"), rules=rules) as site,
+        CourierSite(tmp_path, pacs.address(), other.address(name="other"), rules=rules) as site,
     ):
         scan = site.reaches(site.add(), "delivered").id
         site.run("scan", "resend", scan, "--destination", "other")

@@ -5,7 +5,7 @@ import pytest
 
 from adapters.scan import Identity, Protocol, Scanner
 from tests.images import PATIENT
-from tests.node.courier import Site
+from tests.node.courier import CourierSite
 
 OTHER = Identity("456", "Roe^Richard")
 FRAME = Protocol(frame_of_reference_uid="1.2.3")
@@ -13,7 +13,7 @@ FRAME = Protocol(frame_of_reference_uid="1.2.3")
 
 @pytest.fixture
 def site(tmp_path, pacs):
-    with Site(tmp_path, pacs.address()) as site:
+    with CourierSite(tmp_path, pacs.address()) as site:
         yield site
 
 

@@ -6,7 +6,7 @@ import pytest
 from adapters.pacs.embedded import EmbeddedPacs
 from node.actions.removals import open_removals
 from tests.images import PATIENT
-from tests.node.courier import Site
+from tests.node.courier import CourierSite
 from tests.peers import HOST, Orthanc, Storescp, dciodvfy_errors
 
 RICHARD = "--patient-id", "456", "--patient-name", "Roe^Richard"
@@ -29,7 +29,7 @@ def notes_in(pacs):
 
 
 def test_wrong_images_are_an_open_task_until_a_person_confirms(tmp_path, pacs, database_url):
-    with Site(tmp_path, pacs.address(), database=database_url) as site:
+    with CourierSite(tmp_path, pacs.address(), database=database_url) as site:
         scan = corrected(site)
         for old in ("--patient", "00123"), ("--accession", "A1"), ("--name", "jane doe"):
             assert scan in site.run("audit", "list", *old).out
@@ -50,7 +50,7 @@ def test_wrong_images_are_an_open_task_until_a_person_confirms(tmp_path, pacs, d
 def test_removal_from_one_destination_leaves_the_others_task_open(tmp_path, pacs):
     with (
         Storescp(tmp_path) as other,
-        Site(tmp_path, pacs.address(), other.address(name="b")) as site,
+        CourierSite(tmp_path, pacs.address(), other.address(name="b")) as site,
     ):
         scan = corrected(site)
         assert "b and pacs" in site.run("scan", "confirm-removal", scan).err
@@ -59,14 +59,14 @@ def test_removal_from_one_destination_leaves_the_others_task_open(tmp_path, pacs
 
 
 def test_a_study_that_the_pacs_holds_under_the_wrong_patient_cannot_be_joined(tmp_path, pacs):
-    with Site(tmp_path, pacs.address()) as site:
+    with CourierSite(tmp_path, pacs.address()) as site:
         refused = site.run("scan", "assign", corrected(site), *RICHARD, "--study-uid", "1.2.9")
         assert "another patient" in refused.err
 
 
 def test_a_rejection_note_names_each_wrong_image_in_its_study(tmp_path, pacs, caplog):
     with (
-        Site(tmp_path, pacs.address(rejection_notes=True)) as site,
+        CourierSite(tmp_path, pacs.address(rejection_notes=True)) as site,
         warnings.catch_warnings(record=True) as warned,
     ):
         corrected(site, replace(WRONG, patient_name="Ève Doe"))
@@ -96,7 +96,7 @@ def test_a_rejection_note_names_each_wrong_image_in_its_study(tmp_path, pacs, ca
 def test_a_research_copys_note_goes_by_stow_and_names_nobody(tmp_path):
     with Orthanc(tmp_path, dicomweb=True) as pacs:
         entry = {"url": f"{pacs.url}/dicom-web", "deidentified": True, "rejection_notes": True}
-        with Site(tmp_path, entry) as site:
+        with CourierSite(tmp_path, entry) as site:
             corrected(site)
             site.until(lambda: all(task.note_sent_at for task in tasks(site)))
         notes = notes_in(pacs)
@@ -108,7 +108,7 @@ def test_a_research_copys_note_goes_by_stow_and_names_nobody(tmp_path):
 def test_a_note_that_cannot_go_says_why_and_delays_no_image(tmp_path, fault):
     with EmbeddedPacs(tmp_path) as pacs:
         address = {"host": HOST, "port": pacs.port, "ae_title": pacs.ae_title}
-        with Site(tmp_path, address | {"rejection_notes": True}) as site:
+        with CourierSite(tmp_path, address | {"rejection_notes": True}) as site:
             scan = site.reaches(site.add(), "delivered").id
             if fault == "the files are gone":
                 for file in list((tmp_path / "data").rglob("*.dcm")):

@@ -20,7 +20,7 @@ from node.actions.removals import open_removals
 from node.errors import NodeError
 from node.identity import deciding, settling
 from node.records import database
-from tests.node.courier import Site
+from tests.node.courier import CourierSite
 from tests.scripted_pacs import ScriptedPacs
 
 SEEDS, STEPS = range(6), 40
@@ -78,7 +78,7 @@ class Day:
             self.site.database.close()
 
     def start(self):
-        self.site = Site(self.folder, self.pacs.address())
+        self.site = CourierSite(self.folder, self.pacs.address())
         self.operator = Operator(self.site.settings, self.site.database, "Ann")
         self.step("outbox")
 

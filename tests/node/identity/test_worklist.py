@@ -7,7 +7,7 @@ import pytest
 from adapters.scan import Identity, Protocol
 from node.records.tables import ScanIdentity
 from tests.images import PATIENT
-from tests.node.courier import Site
+from tests.node.courier import CourierSite
 from tests.peers import Wlmscpfs, write_order
 
 JANE = {"PatientID": "00123", "PatientName": "Doe^Jane^Ève", "PatientBirthDate": "19800229"}
@@ -15,7 +15,7 @@ JANE = {"PatientID": "00123", "PatientName": "Doe^Jane^Ève", "PatientBirthDate"
 
 @pytest.fixture
 def site(tmp_path, pacs):
-    with Site(tmp_path, pacs.address(), worklist=pacs.address()) as site:
+    with CourierSite(tmp_path, pacs.address(), worklist=pacs.address()) as site:
         yield site
 
 
@@ -200,12 +200,12 @@ def test_a_worklist_that_declares_no_character_set_never_garbles_a_name(tmp_path
     header = Identity("7", typed, accession="A1")
     with Wlmscpfs(tmp_path) as ris:
         write_order(ris.orders, PatientID="7", PatientName="Möller^Jörg", AccessionNumber="A1")
-        with Site(tmp_path, pacs.address(), worklist=ris.address()) as site:
+        with CourierSite(tmp_path, pacs.address(), worklist=ris.address()) as site:
             scan = outcome(site, header)
             assert scan.state == "held"
             assert "character_set" in scan.error
         worklist = ris.address(character_set="ISO_IR 192")
-        with Site(tmp_path, pacs.address(), worklist=worklist) as site:
+        with CourierSite(tmp_path, pacs.address(), worklist=worklist) as site:
             site.run("scan", "retry", scan.id)
             site.reaches(scan.id, "delivered")
     assert {str(image.PatientName) for image in pacs.datasets()} == {"Möller^Jörg"}
@@ -248,7 +248,7 @@ def test_an_order_that_replaces_a_faulty_one_is_taken_on_retry(site, pacs):
 
 def test_a_damaged_row_keeps_no_other_scan_waiting(tmp_path, pacs):
     pacs.add_order(**JANE)
-    site = Site(tmp_path, pacs.address(), worklist=pacs.address())
+    site = CourierSite(tmp_path, pacs.address(), worklist=pacs.address())
     damaged = site.add(Identity("7", "Roe^Richard"))
     with site.database.write() as session:
         session.get(ScanIdentity, damaged).header = {}

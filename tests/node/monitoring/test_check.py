@@ -4,14 +4,14 @@ import socket
 import pytest
 
 from node.monitoring import checks
-from tests.node.courier import Site
+from tests.node.courier import CourierSite
 from tests.peers import HOST, Orthanc, Storescp
 from tests.programs import free_port
 
 
 def check(folder, *destinations, **sections):
     sections = {"listener": {"port": free_port()}, "storage": {"min_free_gb": 0}} | sections
-    output = Site(folder, *destinations, **sections).run("check")
+    output = CourierSite(folder, *destinations, **sections).run("check")
     return output.status, {line[6:].split(":")[0]: line for line in output.out.splitlines()}
 
 

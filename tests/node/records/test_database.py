@@ -9,7 +9,7 @@ from sqlalchemy import exc, func, select, text
 
 from node.audit.verify import chain_faults
 from node.errors import NodeError
-from node.records.columns import Table
+from node.records.columns import Base
 from node.records.database import REVISION, Database
 from node.records.events import move, record
 from node.records.states import DELIVERY_MOVES, IDENTITY_MOVES, MOVES, State
@@ -32,7 +32,7 @@ def database(settings):
 def test_the_migrations_make_the_tables_of_the_models(database):
     with database.read() as session:
         context = MigrationContext.configure(session.connection())
-        assert compare_metadata(context, Table.metadata) == []
+        assert compare_metadata(context, Base.metadata) == []
         assert context.get_current_revision() == REVISION
 
 

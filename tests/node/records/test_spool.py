@@ -4,9 +4,9 @@ import json
 import pytest
 
 from node.errors import NodeError
-from node.records.spool import Source, Spool
+from node.records.spool import Origin, Spool
 
-SOURCE = Source("listener", "127.0.0.1")
+SOURCE = Origin("listener", "127.0.0.1")
 SHA256 = hashlib.sha256(b"abcdef").hexdigest()
 
 

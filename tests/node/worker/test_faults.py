@@ -11,7 +11,7 @@ import torch
 
 import recon_core
 from adapters.scan import Protocol
-from node.records.spool import Source, Spool
+from node.records.spool import Origin, Spool
 from tests.node.faulty_node import COMMAND
 from tests.node.running import HOST, Site, events_of, eventually, uids_in, uids_of
 from tests.node.scans import stream_of, tiny_scan
@@ -139,7 +139,7 @@ def test_a_scan_waits_for_a_device_that_fails_at_everything(site, monkeypatch):
 
 def spooled(site, raw):
     """The raw file of a scan that came in while the node was down."""
-    with Spool(site.data).begin(Source("listener", HOST), raw.xml) as upload:
+    with Spool(site.data).begin(Origin("listener", HOST), raw.xml) as upload:
         upload.write(stream_of(raw))
         upload.commit()
     return site.data / "spool" / upload.id / "raw"

@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
 from adapters.scan import Protocol
-from node.records.spool import Source, Spool
+from node.records.spool import Origin, Spool
 from node.service import Service
 from node.worker.messages import Postponed, Progress
 from node.worker.schedule import Schedule
@@ -21,7 +21,7 @@ def test_urgent_scans_go_first_with_the_measurements_that_they_need(tmp_path, em
         raw = tiny_scan(seed, protocol=Protocol(name=name, measurement_id=name))
         if name == "Stroke DWI":
             raw.xml = raw.xml.replace(b"</measurementInformation>", NEEDS_PRESCAN)
-        with Spool(site.data).begin(Source("watch", name)) as upload:
+        with Spool(site.data).begin(Origin("watch", name)) as upload:
             upload.write(raw.save(tmp_path / f"{name}.h5").read_bytes())
             upload.commit()
         ids.append(upload.id)
