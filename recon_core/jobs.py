@@ -8,8 +8,9 @@ import torch
 from numpy.typing import NDArray
 
 from recon_core.methods import load_method
+from recon_core.physics.batch import Batch
 from recon_core.physics.coil_images import CoilImages, combine
-from recon_core.physics.preparation import Batch, prepare, prepare_without_maps
+from recon_core.physics.preparation import prepare, prepare_without_maps
 from recon_core.runtime.execution import torch_threads
 from recon_core.types import (
     Adaptation,
@@ -67,14 +68,15 @@ def _by_each_method(
             raise SetupError(f"a worker has other weights: SHA-256 {found}, not {expected}")
         problem = problems[how][_widened(wanted, margin)]
         kept = _widened(_within(wanted, margin), 0)
+        bands = problem.encoding.bands
         coils, phase, chi_square = method.solve(problem, order.adaptation)
-        image = combine(CoilImages(coils[kept], phase[kept]), problem.scale[kept], grid)
+        image = combine(CoilImages(coils[kept], phase[kept]), problem.scale[kept], grid, bands)
         pixels = image.numpy(force=True)
         if not np.isfinite(pixels).all():
             raise InputError(f"the reconstruction from image {batch.indices[0]} on is not finite")
         if chi_square is None:
             chi_square = torch.full((len(problem),), torch.nan)
-        yield pixels, chi_square[kept].numpy(force=True)
+        yield pixels, chi_square[kept].numpy(force=True).repeat(bands)
 
 
 def _widened(places: range, margin: int) -> slice:

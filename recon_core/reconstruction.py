@@ -21,7 +21,7 @@ from recon_core.runtime.execution import (
     threads_per_job,
     torch_threads,
 )
-from recon_core.runtime.reading import Reader
+from recon_core.runtime.reading import Reader, reader_for
 from recon_core.simulation import head_kspace
 from recon_core.simulation.masks import uniform_lines
 from recon_core.types import (
@@ -89,20 +89,20 @@ def reconstruct_each(
     """As `reconstruct`, by several methods on one device. They share each slice's coil maps."""
     if len({each.device for each in options}) != 1:
         raise InputError("give one or more methods, all with the same device")
-    reader = Reader(series)
+    reader = reader_for(series)
     return _solve(reader, [(each, _adapt(reader, each)) for each in options], progress, executor)
 
 
 def adapt(series: Measurements, options: Options) -> Adaptation:
     """Find the noise level, δ and γ of a scan."""
-    return _adapt(Reader(series), options)
+    return _adapt(reader_for(series), options)
 
 
 def solve(
     batch: Measurements, adaptation: Adaptation, options: Options, first: int = 0
 ) -> ComplexArray:
     """The images of any slices of a scan. `first` is the place of the first, which seeds it."""
-    return _solve(Reader(batch, first), [(options, adaptation)], None, None)[0].image
+    return _solve(reader_for(batch, first), [(options, adaptation)], None, None)[0].image
 
 
 def warm_up(options: Options) -> Provenance:
@@ -138,9 +138,9 @@ def _solve(
     threads = threads_per_job(len(windows), reader.pixels)
     lines, samples = reader.shape
     grid = reader.measurements.grid or OutputGrid(Extent(lines, lines), Extent(samples, samples))
-    shape = (reader.frames, reader.slices, grid.phase.pixels, grid.readout.pixels)
+    shape = (reader.frames, reader.slices, reader.bands, grid.phase.pixels, grid.readout.pixels)
     images = np.zeros((len(orders), *shape), np.complex64)
-    chi_squares = np.full(images.shape[:3], np.nan, np.float32)
+    chi_squares = np.full(images.shape[:4], np.nan, np.float32)
 
     def jobs() -> Iterator[Job[list[Solved]]]:
         for wanted, read in windows:
@@ -150,14 +150,16 @@ def _solve(
             yield Job(task, batch.nbytes + wanted.images * images[:, 0, 0].nbytes)
 
     report = progress or (lambda _: None)
-    report(int((~reader.is_measured).sum()))
+    report(int((~reader.is_measured).sum()) * reader.bands)
     for (wanted, _), solved in zip(windows, run_in_order(jobs(), device, executor), strict=True):
         for number, (image, chi_square) in enumerate(solved):
             images[number][wanted.place] = image.reshape(len(wanted.frames), -1, *shape[2:])
-            chi_squares[number][wanted.place] = chi_square.reshape(len(wanted.frames), -1)
-        report(wanted.images)
-    if not reader.has_frame_axis:
-        images, chi_squares = images[:, 0], chi_squares[:, 0]
+            chi_squares[number][wanted.place] = chi_square.reshape(
+                len(wanted.frames), -1, reader.bands
+            )
+        report(wanted.images * reader.bands)
+    axes = (len(orders), reader.frames, -1) if reader.has_frame_axis else (len(orders), -1)
+    images, chi_squares = images.reshape(*axes, *shape[3:]), chi_squares.reshape(axes)
     acceleration = reader.acceleration
     return [
         Result(image, adaptation, provenance, chi_square, method.doubt(adaptation, acceleration))

@@ -120,10 +120,30 @@ class Cartesian:
         lines: Which lines were measured, [frames, slices, phase_encode].
         points: Which points of those lines, [frames, slices, phase_encode or 1, readout], as with
             an asymmetric echo or a plane of lines and partitions. None for whole lines.
+        shifts: For simultaneous slices, each band's shift in fields of view: its line j carries
+            exp(−2πi shift (j − N // 2)). A slice of the k-space is then the sum of a group's
+            bands. The images and the calibration, which is not shifted, are [groups × bands].
     """
 
     lines: Mask
     points: Mask | None = None
+    shifts: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """Sampling off the grid, as by spokes or spiral arms. The maps come from its own centre.
+
+    A sample at k is Σ image[r] exp(−2πi k · (r − shape // 2) / shape) / √pixels.
+
+    Attributes:
+        points: Each sample's k along the phase and the readout axis, in cycles per field of view,
+            [frames or 1, slices or 1, readouts, samples, 2]. NaN where there is no sample.
+        shape: The image's pixels along those axes. Samples beyond half of it are left out.
+    """
+
+    points: NDArray[np.float32]
+    shape: tuple[int, int]
 
 
 class Extent(NamedTuple):
@@ -182,7 +202,7 @@ class Measurements:
         kspace: [frames, slices, coils, lines, readout], of which `kspace[frame, slice]` is read.
             With `sampling`, each image's measured lines are packed, in rising order, and any rows
             after them are ignored. Without it, all lines are there and zero where not sampled,
-            and a single frame may go without its axis.
+            and a single frame may go without its axis. On a trajectory, the lines are its readouts.
         calibration: A separate reference scan over the same field of view, [slices, coils, lines,
             samples], centred, of any size, and zero where not sampled. Without it, the fully
             sampled centre of `kspace` serves, or that of the frames' mean.
@@ -196,7 +216,7 @@ class Measurements:
     kspace: Samples
     calibration: ComplexArray | None = None
     noise: ComplexArray | None = None
-    sampling: Cartesian | None = None
+    sampling: Cartesian | Trajectory | None = None
     contrasts: int = 1
     grid: OutputGrid | None = None
     layouts: tuple[Layout, ...] = ()

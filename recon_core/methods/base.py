@@ -5,8 +5,9 @@ from typing import ClassVar
 
 import torch
 
+from recon_core.physics.batch import Batch
 from recon_core.physics.coil_images import CoilImages
-from recon_core.physics.preparation import Batch, noise_level
+from recon_core.physics.preparation import noise_level
 from recon_core.physics.problem import Problem
 from recon_core.prior.files import PACKAGED, Model, load_model
 from recon_core.runtime.device import choose_device, network_dtype

@@ -36,7 +36,7 @@ class ConvDecoder(Reconstructor):
         # The data is scaled to the untrained output, which suits the learning rate.
         gain = (power(to_complex(network(code))).sum() / power(problem.data).sum()).sqrt()
         optimiser = torch.optim.Adam(network.parameters(), RATE)
-        best, lowest = torch.zeros_like(problem.data), torch.full_like(gain, math.inf)
+        best, lowest = torch.zeros_like(encoding.maps[:, 0]), torch.full_like(gain, math.inf)
         for _ in range(STEPS):
             with torch.enable_grad():
                 images = to_complex(network(code))

@@ -15,7 +15,7 @@ STEPS, CG_STEPS = 100, 5
 ETA = 0.85
 
 
-class Trajectory:
+class DdimState:
     """The noisy images x of a batch, on their way from pure noise to the reconstruction.
 
     The prior sees each map set as an image. A set is known to be zero where it has no maps.

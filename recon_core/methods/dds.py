@@ -3,9 +3,10 @@
 import torch
 
 from recon_core.methods.base import Reconstructor
-from recon_core.methods.ddim import STEPS, Trajectory
+from recon_core.methods.ddim import STEPS, DdimState
+from recon_core.physics.batch import Batch
 from recon_core.physics.coil_images import CoilImages, coil_images
-from recon_core.physics.preparation import Batch, noise_level
+from recon_core.physics.preparation import noise_level
 from recon_core.physics.problem import Problem
 from recon_core.types import Adaptation
 
@@ -21,7 +22,7 @@ class Dds(Reconstructor):
     def solve(self, problem: Problem, adaptation: Adaptation) -> CoilImages:
         assert self.model
         problem = problem.cropped()
-        trajectory = Trajectory(self.model.module, problem, self.options.seed)
+        trajectory = DdimState(self.model.module, problem, self.options.seed)
         for _ in range(STEPS):
             trajectory.take_step(None, torch.tensor(GAMMA, device=self.device))
         return coil_images(problem, trajectory.x, self.options.denoising)

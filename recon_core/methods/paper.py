@@ -7,11 +7,12 @@ import numpy as np
 import torch
 
 from recon_core.methods.base import Reconstructor
-from recon_core.methods.ddim import STEPS, Trajectory
+from recon_core.methods.ddim import STEPS, DdimState
 from recon_core.methods.paper_fpc import PriorCalibration, split
 from recon_core.methods.paper_rpa import ParameterAdaptation
+from recon_core.physics.batch import Batch
 from recon_core.physics.coil_images import CoilImages, coil_images
-from recon_core.physics.preparation import Batch, prepare
+from recon_core.physics.preparation import prepare
 from recon_core.physics.problem import Problem
 from recon_core.types import Adaptation, AdaptationStep
 
@@ -25,8 +26,8 @@ class Paper(Reconstructor):
         problem = prepare(probe, self.device).cropped()
         rng = np.random.default_rng(seed)
         given, held_out = split(problem, rng)
-        fpc = PriorCalibration(Trajectory(prior, given, seed), held_out)
-        rpa = ParameterAdaptation(Trajectory(prior, problem, seed), rng)
+        fpc = PriorCalibration(DdimState(prior, given, seed), held_out)
+        rpa = ParameterAdaptation(DdimState(prior, problem, seed), rng)
         history = []
         for _ in range(STEPS):
             fpc_loss = fpc.update(rpa.gamma) if self.options.fpc else None
@@ -48,7 +49,7 @@ class Paper(Reconstructor):
     def solve(self, problem: Problem, adaptation: Adaptation) -> CoilImages:
         assert self.model
         problem = problem.cropped()
-        trajectory = Trajectory(self.model.module, problem, self.options.seed)
+        trajectory = DdimState(self.model.module, problem, self.options.seed)
         for step in adaptation.course:
             delta = torch.tensor(step.delta, device=self.device).reshape(-1, 2)
             gamma = torch.tensor(step.gamma, device=self.device)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recon_core.methods.ddim import Trajectory
+from recon_core.methods.ddim import DdimState
 from recon_core.physics.encodings import upload
 from recon_core.physics.fourier import power
 from recon_core.physics.problem import Problem
@@ -40,7 +40,7 @@ def split(problem: Problem, rng: Rng) -> tuple[Problem, Problem]:
 class PriorCalibration:
     """P1. Its trajectory sees Λ alone, so that Γ stays unknown to it."""
 
-    def __init__(self, trajectory: Trajectory, held_out: Problem):
+    def __init__(self, trajectory: DdimState, held_out: Problem):
         self.trajectory, self.held_out = trajectory, held_out
         self.delta = held_out.noise.new_ones(trajectory.prior.skips, 2).requires_grad_()
         self.held_out_error: float | None = None

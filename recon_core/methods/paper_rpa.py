@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from recon_core.methods.ddim import Trajectory
+from recon_core.methods.ddim import DdimState
 from recon_core.physics.fourier import power
 from recon_core.physics.solvers import Adam
 from recon_core.simulation.fields import Rng, complex_normal
@@ -18,7 +18,7 @@ RATE, EPSILON = 0.2, 0.02
 class ParameterAdaptation:
     """Adam acts on log γ, which keeps γ positive. γ starts at 1."""
 
-    def __init__(self, trajectory: Trajectory, rng: Rng):
+    def __init__(self, trajectory: DdimState, rng: Rng):
         self.trajectory, self.rng = trajectory, rng
         self.losses: list[float] = []
         self._log_gamma = trajectory.problem.noise.new_zeros(()).requires_grad_()

@@ -10,12 +10,14 @@ from torch import Tensor
 
 from recon_core.methods.base import Reconstructor
 from recon_core.physics.coil_images import CoilImages, coil_images
+from recon_core.physics.encodings import CartesianEncoding
 from recon_core.physics.fourier import PLANE
 from recon_core.physics.problem import Problem
+from recon_core.simulation.fields import complex_normal
 from recon_core.types import Adaptation, ComplexArray
 
 Prox = Callable[[float, ComplexArray], ComplexArray]
-ITERATIONS, DUAL_ITERATIONS = 100, 2
+ITERATIONS, DUAL_ITERATIONS, POWER_ITERATIONS = 100, 2, 15
 # Both methods score best near this λ, on simulated scans of held-out subjects.
 MIN_WEIGHT, WEIGHT_PER_VARIANCE = 0.0004, 6.0
 MAX_SHIFT = 32
@@ -37,8 +39,8 @@ class _Sparse(Reconstructor):
         prox = self._prox(
             x.shape, weight, np.random.default_rng([self.options.seed, problem.indices[0]])
         )
-        # The maps are orthonormal, so ‖A‖ ≤ 1 and the step may be 1.
-        _finish(sigpy.alg.GradientMethod(gradient, x, 1.0, prox, True, max_iter=ITERATIONS))
+        step = _step_size(problem)
+        _finish(sigpy.alg.GradientMethod(gradient, x, step, prox, True, max_iter=ITERATIONS))
         return torch.from_numpy(x).to(self.device)
 
     @abstractmethod
@@ -81,6 +83,16 @@ class TotalVariation(_Sparse):
             return x - difference.H(dual)
 
         return prox
+
+
+def _step_size(problem: Problem) -> float:
+    """1 / ‖A^H A‖. The maps are orthonormal, so on a grid it is 1. Off it, by power iteration."""
+    if isinstance(problem.encoding, CartesianEncoding):
+        return 1.0
+    x = complex_normal(np.random.default_rng(0), *problem.zero_filled.shape).to(problem.data.device)
+    for _ in range(POWER_ITERATIONS):
+        x = problem.encoding.normal(x / x.norm())
+    return 1 / x.norm().item()
 
 
 def _finish(algorithm: sigpy.alg.Alg) -> None:

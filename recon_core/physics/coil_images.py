@@ -55,17 +55,19 @@ def coil_images(problem: Problem, x: Tensor, denoising: Denoising | None = None)
     return CoilImages(coils + encoding.zero_fill(residual), phase, chi_square)
 
 
-def combine(images: CoilImages, scale: Tensor, grid: OutputGrid) -> Tensor:
-    """The complex images [batch, phase, readout] on the grid, as the root sum of squares.
+def combine(images: CoilImages, scale: Tensor, grid: OutputGrid, bands: int = 1) -> Tensor:
+    """The complex images [batch × bands, phase, readout] on the grid, as the root sum of squares.
 
     Each coil is interpolated on its own. The combined image has no band limit: where its phase
     jumps, interpolation would draw a dark line.
     """
 
     def on_grid(image: Tensor) -> Tensor:
-        return resampled(resampled(image, grid.readout, -2), grid.phase, -1)
+        apart = image.unflatten(-1, (bands, -1)).movedim(-2, 1).flatten(0, 1)
+        return resampled(resampled(apart, grid.readout, -2), grid.phase, -1)
 
-    magnitude = root_sum_of_squares(on_grid(images.coils)) * scale[:, None, None]
+    scale = scale[:, None].expand(-1, bands).reshape(-1, 1, 1)
+    magnitude = root_sum_of_squares(on_grid(images.coils)) * scale
     return torch.polar(magnitude, on_grid(images.phase).angle()).mT
 
 
@@ -83,10 +85,11 @@ def _chi_square(problem: Problem, x: Tensor, residual: Tensor) -> Tensor:
     The second map set would explain motion's ghosts away. So it counts only near the two edges
     where tissue wraps around.
     """
-    encoding, size = problem.encoding, x.shape[-1]
-    ghosts = torch.zeros_like(x[:, 1, None])
-    ghosts[..., centre(size, size // 2)] = x[:, 1, None, :, centre(size, size // 2)]
-    unexplained = residual + encoding.sample(encoding.maps[:, 1] * ghosts)
+    encoding = problem.encoding
+    second = x[:, 1, None].unflatten(-1, (encoding.bands, -1))
+    ghosts, middle = torch.zeros_like(second), centre(second.shape[-1], second.shape[-1] // 2)
+    ghosts[..., middle] = second[..., middle]
+    unexplained = residual + encoding.sample(encoding.maps[:, 1] * ghosts.flatten(-2))
     signal, variance = problem.sample_power, 2 * problem.noise[:, None, None] ** 2
     ratios = power(encoding.in_kspace(unexplained)).mean(1) / (variance + MODEL_ERROR**2 * signal)
     is_strong = signal > MIN_SAMPLE_POWER * variance

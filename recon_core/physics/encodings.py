@@ -48,8 +48,8 @@ def entries(tensor: Tensor, index: slice) -> Tensor:
 class Encoding(ABC):
     """A = E S: the coil maps S, then a sampling E of each coil's image.
 
-    Its fields are tensors whose first axis is the batch, or 1 where the batch shares them. No
-    operator reads a value on the host, so a CUDA graph can record them.
+    Its fields are tensors whose first axis is the batch, or 1 where the batch shares them. On a
+    grid, no operator reads a value on the host, so a CUDA graph can record them.
 
     Attributes:
         maps: [batch or 1, sets, coils, readout, phase].
@@ -64,8 +64,18 @@ class Encoding(ABC):
 
     @property
     @abstractmethod
+    def coverage(self) -> Tensor:
+        """How much of each cell of k-space is measured, in the shape and order of a mask."""
+
+    @property
     def sampled_share(self) -> Tensor:
         """Samples per pixel, which is 1 / acceleration, [batch or 1]."""
+        return self.coverage.mean((1, 2, 3))
+
+    @property
+    def bands(self) -> int:
+        """How many slices lie side by side along an image's phase axis."""
+        return 1
 
     @abstractmethod
     def sample(self, coils: Tensor) -> Tensor:
@@ -82,6 +92,10 @@ class Encoding(ABC):
     @abstractmethod
     def split(self, rng: np.random.Generator, share: float) -> tuple[Self, Self]:
         """What is given, and a share of the outer lines or spokes that is held out."""
+
+    @abstractmethod
+    def common_samples(self, frames: int) -> Tensor:
+        """Which of the data each run of so many frames has measured alike."""
 
     def in_kspace(self, data: Tensor) -> Tensor:
         """The data as the samples were measured, if it is kept in another form."""
@@ -154,8 +168,8 @@ class CartesianEncoding(Encoding):
         return (-1,) if self.has_lines else (-2, -1)
 
     @property
-    def sampled_share(self) -> Tensor:
-        return self.mask.float().mean((1, 2, 3))
+    def coverage(self) -> Tensor:
+        return self.mask.float()
 
     def sample(self, coils: Tensor) -> Tensor:
         return self.measured(torch.fft.fftn(coils, dim=self.axes, norm="ortho"))
@@ -179,6 +193,11 @@ class CartesianEncoding(Encoding):
             chosen.flat[rng.choice(outer, count, replace=False)] = True
         held_out = upload(np.fft.ifftshift(drawn, (-2, -1)), self.mask.device)
         return replace(self, mask=self.mask & ~held_out), replace(self, mask=held_out)
+
+    def common_samples(self, frames: int) -> Tensor:
+        if len(self.mask) == 1:
+            return self.mask
+        return self.mask.unflatten(0, (-1, frames)).all(1).repeat_interleave(frames, 0)
 
     def columns(self, index: Tensor | slice) -> Self:
         """That of some readout positions. Only whole lines allow it."""

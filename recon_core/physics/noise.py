@@ -2,10 +2,11 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from recon_core.physics.compression import principal_components
-from recon_core.types import InputError, Mask
+from recon_core.types import InputError
 
 OUTER_SHARE = 0.25
 MIN_SAMPLES = 16  # Fewer come from a matrix so small that all of it is signal.
@@ -27,13 +28,10 @@ def whitening(covariance: Tensor) -> tuple[Tensor, float]:
     return ((directions * gains) @ directions.mH).to(torch.complex64), float(mean / 2) ** 0.5
 
 
-def outer_samples(mask: Mask) -> Tensor:
-    """The sampled points that lie farthest out, as flat indices into the lines that hold any."""
-    lines = mask.any(1)
-    rows, columns = ((np.arange(size) - size // 2) / size for size in mask.shape)
-    radius = (rows[lines, None] ** 2 + columns**2 + 1) * mask[lines]
-    count = max(1, int(OUTER_SHARE * mask.sum()))
-    return torch.from_numpy(np.argpartition(radius.ravel(), -count)[-count:])
+def outer_samples(radii: NDArray[np.floating]) -> Tensor:
+    """The flat indices of the samples that lie farthest out. A radius of 0 is no sample."""
+    count = max(1, int(OUTER_SHARE * np.count_nonzero(radii)))
+    return torch.from_numpy(np.argpartition(radii.ravel(), -count)[-count:])
 
 
 def estimate_noise(samples: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor
 from recon_core.physics.compression import column_coils
 from recon_core.physics.encodings import CartesianEncoding, Encoding, cached, entries
 from recon_core.physics.fourier import power
+from recon_core.types import InputError
 
 EIGENVALUE_CROP = 0.7
 
@@ -60,7 +61,8 @@ class Problem:
     @property
     def cartesian(self) -> CartesianEncoding:
         """The encoding, for code that works on a Cartesian one alone."""
-        assert isinstance(self.encoding, CartesianEncoding)
+        if not isinstance(self.encoding, CartesianEncoding):
+            raise InputError("this method needs Cartesian sampling")
         return self.encoding
 
     @property

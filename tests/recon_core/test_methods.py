@@ -6,7 +6,7 @@ import torch
 
 from recon_core import Measurements, Options, adapt, reconstruct, solve
 from recon_core.methods import convdecoder, paper_rpa, sparsity
-from recon_core.methods.ddim import STEPS, Trajectory
+from recon_core.methods.ddim import STEPS, DdimState
 from recon_core.methods.paper_fpc import PriorCalibration, split
 from recon_core.physics.preparation import prepare
 from recon_core.prior.files import PACKAGED, load_model
@@ -78,7 +78,7 @@ def test_the_tv_step_agrees_with_scikit_image():
 def test_the_trajectory_keeps_the_noise_level_that_it_tells_the_prior(scan):
     problem = problem_of(scan[0])
     clean, seen = problem.zero_filled, []
-    trajectory = Trajectory(None, problem, 0)
+    trajectory = DdimState(None, problem, 0)
     for _ in range(STEPS - 1):
         seen.append(torch.view_as_real(trajectory.x - clean).std() / trajectory.sigma)
         trajectory.advance(clean, clean)
@@ -121,7 +121,7 @@ def test_rpa_alone_leaves_delta_at_one(scan):
     [([1] * 9, False), ([1] * 5 + [0.998] * 5, False), ([9] + [1] * 5 + [0.9995] * 5, True)],
 )
 def test_rpas_early_stop(scan, losses, stops):
-    rpa = paper_rpa.ParameterAdaptation(Trajectory(None, problem_of(scan[0]), 0), None)
+    rpa = paper_rpa.ParameterAdaptation(DdimState(None, problem_of(scan[0]), 0), None)
     rpa.losses = losses
     assert rpa.has_converged == stops
 
@@ -148,7 +148,7 @@ def test_fpc_lowers_the_held_out_error_of_a_spoilt_prior(scan):
     given, held_out = split(problem_of(scan[0]), np.random.default_rng(0))
     errors = []
     for rate in (0, 0.01):
-        fpc = PriorCalibration(Trajectory(spoilt, given, 0), held_out)
+        fpc = PriorCalibration(DdimState(spoilt, given, 0), held_out)
         fpc._optimiser.rate = rate
         for _ in range(STEPS):
             fpc.update(torch.tensor(1.0))

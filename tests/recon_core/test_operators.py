@@ -5,12 +5,14 @@ import torch
 from recon_core.physics.covariance import PriorCovariance
 from recon_core.physics.encodings import CartesianEncoding
 from recon_core.physics.fourier import resampled, to_image, to_kspace
+from recon_core.physics.multiband import MultibandEncoding
 from recon_core.physics.problem import Problem
 from recon_core.physics.solvers import fit_data
+from recon_core.physics.trajectories import TrajectoryEncoding
 from recon_core.simulation.fields import complex_normal
 from recon_core.types import Extent
 
-IMAGE, COILS = (2, 2, 5, 7), (2, 3, 5, 7)
+IMAGE, COILS = (2, 2, 5, 14), (2, 3, 5, 14)
 
 
 @pytest.fixture
@@ -20,15 +22,35 @@ def rng():
 
 def cartesian(rng, map_entries, mask_shape):
     mask = torch.from_numpy(rng.random(mask_shape) < 0.6)
-    return CartesianEncoding(complex_normal(rng, map_entries, 2, 3, 5, 7) / 2, mask)
+    return CartesianEncoding(complex_normal(rng, map_entries, 2, 3, 5, 14) / 2, mask)
+
+
+def multiband(rng, mask_shape):
+    return MultibandEncoding.with_shifts(cartesian(rng, 1, mask_shape), (0, 1 / 3))
+
+
+def trajectory(rng, entries):
+    points = rng.uniform(-0.55, 0.55, (entries, 4, 9, 2)) * (14, 5)
+    points[0, -1] = np.nan
+    return TrajectoryEncoding.of(complex_normal(rng, 1, 2, 3, 5, 14) / 2, points.astype("f"))
+
+
+def assert_close(encoding, found, expected):
+    """The non-uniform transform is an approximation."""
+    is_exact = isinstance(encoding, CartesianEncoding)
+    torch.testing.assert_close(found, expected, **({} if is_exact else {"atol": 2e-3, "rtol": 0}))
 
 
 # A new kind of encoding adds its line here.
 ENCODINGS = {
-    "lines": lambda rng: cartesian(rng, 2, (1, 1, 1, 7)),
-    "points": lambda rng: cartesian(rng, 2, (1, 1, 5, 7)),
-    "frames with their own lines": lambda rng: cartesian(rng, 1, (2, 1, 1, 7)),
-    "frames with their own points": lambda rng: cartesian(rng, 1, (2, 1, 5, 7)),
+    "lines": lambda rng: cartesian(rng, 2, (1, 1, 1, 14)),
+    "points": lambda rng: cartesian(rng, 2, (1, 1, 5, 14)),
+    "frames with their own lines": lambda rng: cartesian(rng, 1, (2, 1, 1, 14)),
+    "frames with their own points": lambda rng: cartesian(rng, 1, (2, 1, 5, 14)),
+    "multiband lines": lambda rng: multiband(rng, (2, 1, 1, 7)),
+    "multiband points": lambda rng: multiband(rng, (1, 1, 5, 7)),
+    "one trajectory": lambda rng: trajectory(rng, 1),
+    "frames with their own trajectories": lambda rng: trajectory(rng, 2),
 }
 
 
@@ -49,12 +71,13 @@ def assert_adjoint(forward, adjoint, domain, codomain, rng):
     ("forward", "adjoint", "domain", "codomain"),
     [
         ("expand", "combine", IMAGE, COILS),
-        ("sample", "zero_fill", COILS, COILS),
-        ("forward", "adjoint", IMAGE, COILS),
+        ("sample", "zero_fill", COILS, None),
+        ("forward", "adjoint", IMAGE, None),
         ("normal", "normal", IMAGE, IMAGE),
     ],
 )
 def test_every_encoding_has_its_adjoints(encoding, forward, adjoint, domain, codomain, rng):
+    codomain = codomain or encoding.sample(complex_normal(rng, *COILS)).shape
     assert_adjoint(getattr(encoding, forward), getattr(encoding, adjoint), domain, codomain, rng)
 
 
@@ -97,9 +120,9 @@ def test_the_centre_is_half_the_size_rounded_down(shape):
 def test_normal_is_adjoint_after_forward_and_has_its_gradient(encoding, rng):
     x, weight = complex_normal(rng, *IMAGE).requires_grad_(), complex_normal(rng, *IMAGE)
     fast, plain = encoding.normal(x), encoding.adjoint(encoding.forward(x))
-    torch.testing.assert_close(fast, plain)
+    assert_close(encoding, fast, plain)
     gradients = [torch.autograd.grad((y * weight).real.sum(), x)[0] for y in (fast, plain)]
-    torch.testing.assert_close(*gradients)
+    assert_close(encoding, *gradients)
 
 
 @pytest.mark.parametrize("frames", [1, 3])
@@ -134,4 +157,4 @@ def test_the_data_step_minimises_its_objective(encoding, rng):
     problem = Problem(encoding, data, spread, torch.ones(2), torch.ones(2))
     x = fit_data(problem, prior, torch.tensor(3.0), 60, PriorCovariance(spread))
     gradient = 3 * encoding.adjoint(encoding.forward(x) - data) + (x - prior) / spread**2
-    assert gradient.abs().max() < 1e-3
+    assert gradient.abs().max() < (1e-3 if isinstance(encoding, CartesianEncoding) else 1e-2)

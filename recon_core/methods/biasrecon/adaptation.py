@@ -175,6 +175,8 @@ def _fit_delta(
 
 def _as_lines(problem: Problem) -> Problem:
     """Lines that are all cut alike, as by an asymmetric echo, are whole lines of a softer image."""
+    if type(problem.encoding) is not CartesianEncoding:
+        return problem
     mask = problem.cartesian.mask
     lines = mask.any(2, keepdim=True)
     if problem.has_lines or not torch.equal(mask, lines & mask.any(3, keepdim=True)):

@@ -69,7 +69,7 @@ def sample_or_replay(
 ) -> Tensor:
     """As `sample`."""
     graphs = BY_DEVICE.get(problem.data.device.type)
-    if graphs is None or torch.is_grad_enabled():
+    if graphs is None or torch.is_grad_enabled() or type(problem.encoding) is not CartesianEncoding:
         return sample(prior, problem, cg_steps, delta, frames)
 
     def function(

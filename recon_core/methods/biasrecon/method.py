@@ -5,10 +5,11 @@ from torch import Tensor
 
 from recon_core.methods.base import Reconstructor
 from recon_core.methods.biasrecon.adaptation import Sampler, assumed_noise, fit_adaptation
+from recon_core.physics.batch import Batch
 from recon_core.physics.coil_images import CoilImages, coil_images
 from recon_core.physics.covariance import PriorCovariance
 from recon_core.physics.espirit import presence, signal_spread
-from recon_core.physics.preparation import Batch, prepare
+from recon_core.physics.preparation import prepare
 from recon_core.physics.problem import Problem
 from recon_core.physics.solvers import fit_data
 from recon_core.types import Adaptation, Options

@@ -149,8 +149,7 @@ class GuidedPrior(nn.Module):
         if frames == 1:
             return PriorCovariance(own)
         # Only the samples that all frames have give phases that can be compared.
-        mask = problem.cartesian.mask.expand(len(problem.data), -1, -1, -1)
-        common = mask.unflatten(0, (-1, frames)).all(1).repeat_interleave(frames, 0)
+        common = problem.encoding.common_samples(frames)
         phase = _local_phase(problem.encoding.adjoint(problem.data * common)[:, :1])
         gains = (4 * self.start_sharing - 0.5).exp()
         return PriorCovariance(gains[0] * own, [gains[1] * own * phase], frames)
@@ -201,7 +200,7 @@ def scan_conditions(problem: Problem, frames: int) -> Tensor:
     The noise level; the share of samples overall, near the centre and farther out; how alike the
     coils see pixels that fold onto each other; the frames' number, and what they sample together.
     """
-    noise, maps, mask = problem.noise, problem.encoding.maps, problem.cartesian.mask.float()
+    noise, maps, mask = problem.noise, problem.encoding.maps, problem.encoding.coverage
     mask = mask.expand(len(noise), -1, -1, -1)
     share = mask.mean((1, 2, 3))
     rows, columns = (torch.fft.fftfreq(size, device=mask.device) for size in mask.shape[2:])
