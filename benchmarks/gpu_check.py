@@ -129,7 +129,7 @@ def training() -> Finding:
             task, _ = set_up(stage, slices, start, "small", 0, DEVICE)
             with torch.no_grad():
                 before = task.validate()
-            start, reports = Path(folder, stage), list[loop.Report]()
+            start, reports = Path(folder, stage), list[loop.StepReport]()
             loop.train(task, loop.Plan(steps if ON_GPU else 2, 2e-3), start, reports.append)
             gains.append((reports[-1].validation_psnr or np.nan) - before)
     return "score {:+.2f} dB, sampler {:+.2f} dB".format(*gains), all(gain > 0 for gain in gains)

@@ -17,7 +17,8 @@ from recon_core.evaluation.metrics import Reference
 from recon_core.evaluation.study import ADAPTIVE, Study
 from recon_core.evaluation.tables import tables
 from recon_core.files import csv_text
-from recon_core.prior.files import PACKAGED, load_model
+from recon_core.prior.catalog import PACKAGED
+from recon_core.prior.files import load_model
 from recon_core.runtime.device import choose_device
 from recon_core.types import METHODS
 

@@ -11,7 +11,7 @@ from recon_core.evaluation.cases import Case, parse_mask
 from recon_core.evaluation.contenders import Method, Outcome
 from recon_core.evaluation.lpips import Lpips
 from recon_core.evaluation.metrics import Reference
-from recon_core.methods import methods_for
+from recon_core.prior.catalog import methods_for
 from recon_core.prior.files import load_model
 from recon_core.runtime.device import choose_device
 from recon_core.types import InputError, Options

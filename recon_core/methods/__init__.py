@@ -26,8 +26,3 @@ def load_method(options: Options) -> Reconstructor:
     if options.denoising not in (levels := get_args(Denoising)):
         raise InputError(f"denoising is {', '.join(levels)}, and not '{options.denoising}'")
     return resolve_name(RECONSTRUCTORS[options.method])(options)
-
-
-def methods_for(kind: str) -> list[Method]:
-    """The methods that can use a model file of that kind."""
-    return [name for name in AI_METHODS if kind in resolve_name(RECONSTRUCTORS[name]).model_kinds]

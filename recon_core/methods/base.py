@@ -9,7 +9,8 @@ from recon_core.physics.batch import Batch
 from recon_core.physics.coil_images import CoilImages
 from recon_core.physics.preparation import noise_level
 from recon_core.physics.problem import Problem
-from recon_core.prior.files import PACKAGED, Model, load_model
+from recon_core.prior.catalog import METHOD_KINDS, model_path
+from recon_core.prior.files import Model, load_model
 from recon_core.runtime.device import choose_device, network_dtype
 from recon_core.types import AI_METHODS, Adaptation, Options, Provenance, SetupError
 
@@ -20,8 +21,6 @@ MAX_NOISE_WITH_ACCELERATION = 0.16
 class Reconstructor(ABC):
     """A method, bound to its options, device and model. Several threads may use it at once."""
 
-    # The kinds of model file that it can use. The first names its packaged weights.
-    model_kinds: ClassVar[tuple[str, ...]] = ()
     needs_maps: ClassVar[bool] = True
     # How many frames before and after a frame it needs, to solve that one at its best.
     neighbours = 0
@@ -30,13 +29,12 @@ class Reconstructor(ABC):
         self.options = options
         self.device = choose_device(options.device)
         self.model: Model | None = None
-        if self.model_kinds:
-            path = options.model or PACKAGED / f"{self.model_kinds[0]}.safetensors"
-            self.model = load_model(path, self.device)
-            if self.model.kind not in self.model_kinds:
+        if path := model_path(options):
+            self.model, kinds = load_model(path, self.device), METHOD_KINDS[options.method]
+            if self.model.kind not in kinds:
                 raise SetupError(
                     f"{path} is a model of kind '{self.model.kind}', and the method "
-                    f"'{options.method}' needs '{' or '.join(self.model_kinds)}'"
+                    f"'{options.method}' needs '{' or '.join(kinds)}'"
                 )
 
     @property

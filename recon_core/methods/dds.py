@@ -14,8 +14,6 @@ GAMMA = 1.0
 
 
 class Dds(Reconstructor):
-    model_kinds = ("score", "adm")
-
     def adapt(self, probe: Batch, images: int) -> Adaptation:
         return Adaptation(noise_level(probe, self.device), gamma=GAMMA)
 

@@ -48,8 +48,6 @@ class MoDL(nn.Module):
 
 
 class MoDLReconstructor(Reconstructor):
-    model_kinds = ("modl",)
-
     def solve(self, problem: Problem, adaptation: Adaptation) -> CoilImages:
         assert self.model
         problem = problem.cropped()

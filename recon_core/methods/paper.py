@@ -18,8 +18,6 @@ from recon_core.types import Adaptation, AdaptationStep
 
 
 class Paper(Reconstructor):
-    model_kinds = ("score", "adm")
-
     def adapt(self, probe: Batch, images: int) -> Adaptation:
         assert self.model
         prior, seed = self.model.module, self.options.seed

@@ -1,6 +1,5 @@
 """Which model file each method uses, and what a file says of itself. This needs no torch."""
 
-import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 import safetensors
 
+from recon_core.files import file_sha256
 from recon_core.types import Method, Options, SetupError
 
 FORMAT = "1"
@@ -45,6 +45,11 @@ def model_path(options: Options) -> Path | None:
     return None
 
 
+def methods_for(kind: str) -> list[Method]:
+    """The methods that can use a model file of that kind."""
+    return [method for method, kinds in METHOD_KINDS.items() if kind in kinds]
+
+
 def describe_model(path: Path) -> ModelFile:
     try:
         with safetensors.safe_open(path, "numpy") as file:
@@ -62,8 +67,3 @@ def describe_model(path: Path) -> ModelFile:
 def not_a_model(path: Path, error: Exception) -> SetupError:
     cause = " ".join(repr(error).split())[:200]
     return SetupError(f"{path} is not a BiasRecon model: {cause}")
-
-
-def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,6 +1,5 @@
 """Model files: safetensors, with the kind, architecture and training settings as metadata."""
 
-import hashlib
 import json
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,11 +12,11 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from recon_core.files import replacing
+from recon_core.prior.catalog import FORMAT, ModelFile, describe_model, not_a_model
 from recon_core.prior.unet import place
 from recon_core.types import SetupError
 
-FORMAT = "1"
-PACKAGED = Path(__file__).parent.parent / "weights"
 # Each class is built from its own `architecture` attribute, as keywords.
 KINDS = {
     "score": "recon_core.prior.denoiser:ScorePrior",
@@ -28,14 +27,10 @@ KINDS = {
 
 
 @dataclass(frozen=True)
-class Model:
-    """A loaded model file."""
+class Model(ModelFile):
+    """A model file, and the network that it holds."""
 
     module: Any
-    kind: str
-    name: str
-    sha256: str
-    training: dict[str, Any]
 
 
 def save_model(module: nn.Module, path: Path, training: dict[str, Any]) -> None:
@@ -51,9 +46,8 @@ def save_model(module: nn.Module, path: Path, training: dict[str, Any]) -> None:
         name: (tensor.half() if tensor.ndim > 1 else tensor).cpu().contiguous()
         for name, tensor in module.state_dict().items()
     }
-    partial = path.with_name(path.name + ".partial")
-    safetensors.torch.save_file(tensors, partial, {"biasrecon": json.dumps(description)})
-    partial.replace(path)
+    with replacing(path) as partial:
+        safetensors.torch.save_file(tensors, partial, {"biasrecon": json.dumps(description)})
 
 
 def load_model(path: Path, device: torch.device) -> Model:
@@ -66,25 +60,14 @@ def load_model(path: Path, device: torch.device) -> Model:
 
 @lru_cache(maxsize=4)
 def _load(path: Path, _modified: int, device: torch.device) -> Model:
-    with safetensors.safe_open(path, "pt") as file:
-        metadata = file.metadata() or {}
+    file = describe_model(path)
     try:
-        description = json.loads(metadata["biasrecon"])
-        if description["format"] != FORMAT:
-            raise ValueError(f"its format is {description['format']}, not {FORMAT}")
-        training = description["training"]
         with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
-            module = resolve_name(KINDS[description["kind"]])(**description["architecture"])
+            module = resolve_name(KINDS[file.kind])(**file.architecture)
             module.load_state_dict(safetensors.torch.load_file(path))
             place(module.eval().requires_grad_(False), device)
     except SetupError:
         raise
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
-        cause = " ".join(repr(error).split())[:200]
-        raise SetupError(f"{path} is not a BiasRecon model: {cause}") from error
-    return Model(module, description["kind"], path.stem, file_sha256(path), training)
-
-
-def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        raise not_a_model(path, error) from error
+    return Model(**vars(file), module=module)

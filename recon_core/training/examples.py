@@ -19,7 +19,7 @@ from recon_core.simulation import masks
 from recon_core.simulation.fields import Rng, blur, log_uniform
 from recon_core.simulation.scans import add_noise, kspace_filter, random_scan
 from recon_core.training.corpus import Corpus
-from recon_core.training.feed import Block, Turn, own_examples, to_device
+from recon_core.training.feed import Block, Draw, own_examples, to_device
 from recon_core.types import Mask, Measurements
 
 ACCELERATIONS = (1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 4, 4, 4, 4, 4, 5, 6, 6, 8, 8, 8, 8, 8, 8)
@@ -34,7 +34,7 @@ AIR_WEIGHT = 0.3
 USES = 10
 
 
-class Layout(NamedTuple):
+class ExampleLayout(NamedTuple):
     """The shape of the examples in a block: so many `columns` of scans of `lines` × `samples`."""
 
     lines: int
@@ -48,24 +48,24 @@ class Layout(NamedTuple):
 # Narrow strips are cheap, and adaptation runs on them. Whole slices keep the network from relying
 # on a border nearby. With one count of CG steps, stopping early would take over the part of γ.
 STILL_LAYOUTS = (
-    Layout(256, 256, 64, 5),
-    Layout(192, 192, 80, 6),
-    Layout(128, 128, 128, 10),
-    Layout(224, 224, 72, 4),
-    Layout(160, 192, 96, 8),
-    Layout(256, 192, 32, 5),
-    Layout(96, 112, 112, 12),
-    Layout(192, 192, 192, 18),
-    Layout(320, 224, 48, 6),
-    Layout(256, 256, 256, 5),
-    Layout(144, 144, 144, 6, has_points=True),
+    ExampleLayout(256, 256, 64, 5),
+    ExampleLayout(192, 192, 80, 6),
+    ExampleLayout(128, 128, 128, 10),
+    ExampleLayout(224, 224, 72, 4),
+    ExampleLayout(160, 192, 96, 8),
+    ExampleLayout(256, 192, 32, 5),
+    ExampleLayout(96, 112, 112, 12),
+    ExampleLayout(192, 192, 192, 18),
+    ExampleLayout(320, 224, 48, 6),
+    ExampleLayout(256, 256, 256, 5),
+    ExampleLayout(144, 144, 144, 6, has_points=True),
 )
 FRAME_LAYOUTS = (
-    Layout(128, 128, 32, 6, frames=8),
-    Layout(160, 160, 48, 8, frames=5),
-    Layout(112, 112, 24, 7, frames=15),
-    Layout(192, 160, 64, 5, frames=2),
-    Layout(144, 128, 32, 10, frames=11),
+    ExampleLayout(128, 128, 32, 6, frames=8),
+    ExampleLayout(160, 160, 48, 8, frames=5),
+    ExampleLayout(112, 112, 24, 7, frames=15),
+    ExampleLayout(192, 160, 64, 5, frames=2),
+    ExampleLayout(144, 128, 32, 10, frames=11),
 )
 
 
@@ -102,10 +102,10 @@ class Example(NamedTuple):
 class Examples:
     """An endless numbered sequence of blocks, which take the layouts in turn."""
 
-    def __init__(self, corpus: Corpus, layouts: Sequence[Layout], seed: int):
+    def __init__(self, corpus: Corpus, layouts: Sequence[ExampleLayout], seed: int):
         self.corpus, self.layouts, self.seed = corpus, layouts, seed
 
-    def layout(self, number: int) -> Layout:
+    def layout(self, number: int) -> ExampleLayout:
         return self.layouts[number % len(self.layouts)]
 
     def simulate(self, samples: int, rank: int, number: int) -> Block:
@@ -115,14 +115,14 @@ class Examples:
         rngs = (np.random.default_rng([self.seed, number, scan]) for scan in scans)
         return default_collate([_simulate(self.corpus, layout, rng) for rng in rngs])
 
-    def first(self, blocks: int, device: torch.device) -> list[tuple[Layout, Example]]:
+    def first(self, blocks: int, device: torch.device) -> list[tuple[ExampleLayout, Example]]:
         """One example of each of the first blocks."""
         found = (to_device(self.simulate(1, 0, number), device) for number in range(blocks))
-        return [self.pose(Turn(n, n, block, 0, 0)) for n, block in enumerate(found)]
+        return [self.pose(Draw(n, n, block, 0, 0)) for n, block in enumerate(found)]
 
-    def pose(self, turn: Turn) -> tuple[Layout, Example]:
+    def pose(self, draw: Draw) -> tuple[ExampleLayout, Example]:
         """Cut this use's columns from each scan, and measure them with its mask and noise."""
-        layout, block, use = self.layout(turn.number), turn.block, turn.use
+        layout, block, use = self.layout(draw.number), draw.block, draw.use
 
         def cut(name: str) -> Tensor:
             columns = block["columns"][:, use]
@@ -135,7 +135,7 @@ class Examples:
         gain = block["gain"][:, use].view(-1, 1, 1, 1)
         truth, magnitude = (cut("truth") * gain[..., None]).flatten(0, 1), cut("magnitude") * gain
         maps, mask = for_each_frame(cut("maps")), block["mask"][:, use].flatten(0, 1)[:, None]
-        noise = turn.noise(self.seed, truth) * for_each_frame(block["filter"])[:, None]
+        noise = draw.noise(self.seed, truth) * for_each_frame(block["filter"])[:, None]
         if not layout.has_points:
             noise = torch.fft.ifft(noise, dim=-2, norm="ortho")
         noise = noise * for_each_frame(block["sigma"][:, use])[..., None, None]
@@ -154,7 +154,7 @@ class _Protocol(NamedTuple):
     may_be_separate: bool
 
 
-def _simulate(corpus: Corpus, layout: Layout, rng: Rng) -> Block:
+def _simulate(corpus: Corpus, layout: ExampleLayout, rng: Rng) -> Block:
     """One scan with the maps that are found from it, and the draws for each of its uses."""
     shape = layout.lines, layout.samples
     kspace = random_scan(corpus.draw(rng, layout.frames > 1), rng, layout.frames, shape)
@@ -188,7 +188,7 @@ def _simulate(corpus: Corpus, layout: Layout, rng: Rng) -> Block:
     }
 
 
-def _random_protocol(rng: Rng, layout: Layout, coils: int) -> _Protocol:
+def _random_protocol(rng: Rng, layout: ExampleLayout, coils: int) -> _Protocol:
     acceleration = int(rng.choice(ACCELERATIONS if layout.frames == 1 else FRAME_ACCELERATIONS))
     if coils <= 2:
         acceleration = (acceleration + 1) // 2
@@ -198,7 +198,7 @@ def _random_protocol(rng: Rng, layout: Layout, coils: int) -> _Protocol:
     return _Protocol(acceleration, calibration, acceleration <= min(4, coils / 2))
 
 
-def _few_coils(problem: Problem, truth: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
+def _few_coils(problem: Problem, truth: Tensor, layout: ExampleLayout) -> tuple[Tensor, Tensor]:
     """The maps and the truth in as many coils as a data step keeps, filled up with empty ones."""
     keep, encoding = column_coils(problem.pixels), problem.cartesian
     if not layout.has_points and truth.shape[1] > keep:
@@ -208,7 +208,7 @@ def _few_coils(problem: Problem, truth: Tensor, layout: Layout) -> tuple[Tensor,
 
 
 def _use(
-    rng: Rng, layout: Layout, protocol: _Protocol, noise: float, strength: Tensor, coils: int
+    rng: Rng, layout: ExampleLayout, protocol: _Protocol, noise: float, strength: Tensor, coils: int
 ) -> Block:
     # Columns are more likely where there is signal.
     odds = strength.unfold(0, layout.columns, 1).sum(1).double().sqrt().numpy() + 1e-9
@@ -232,7 +232,7 @@ def _use(
     }
 
 
-def _mask(rng: Rng, layout: Layout, protocol: _Protocol) -> Mask:
+def _mask(rng: Rng, layout: ExampleLayout, protocol: _Protocol) -> Mask:
     """Centred, [frames, phase, readout or 1]."""
     # With a separate reference scan, even the centre of k-space is undersampled.
     embedded = not protocol.may_be_separate or rng.random() > SEPARATE_SHARE

@@ -20,7 +20,7 @@ Block = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
-class Turn:
+class Draw:
     """One use of a block, on the device. Steps, blocks, uses and ranks count from 0."""
 
     step: int
@@ -50,8 +50,8 @@ def feed(
     device: torch.device,
     rank: int,
     processes: int,
-) -> Iterator[Turn]:
-    """The turn of each step from `first_step` on. `simulate` gives the block of a number."""
+) -> Iterator[Draw]:
+    """The draw of each step from `first_step` on. `simulate` gives the block of a number."""
     workers = max((os.cpu_count() or 1) // processes - 1, 1) if device.type == "cuda" else 0
     numbers = count(first_step // uses)
     upcoming = iter(
@@ -68,7 +68,7 @@ def feed(
         number = (newest - use * SPACING) % (newest + 1)
         if number not in held:  # The run was resumed.
             held[number] = to_device(simulate(number), device)
-        yield Turn(step, number, held[number], use, rank)
+        yield Draw(step, number, held[number], use, rank)
 
 
 def to_device(block: Block, device: torch.device) -> Block:

@@ -10,9 +10,10 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, distributed, nn
 
+from recon_core.files import replacing
 from recon_core.prior.files import save_model
 from recon_core.runtime.graphs import Replayer
-from recon_core.training.feed import Block, Turn, feed
+from recon_core.training.feed import Block, Draw, feed
 from recon_core.training.muon import Muon
 from recon_core.types import InputError
 
@@ -36,7 +37,7 @@ class Task(Protocol):
     def simulate(self, samples: int, rank: int, number: int) -> Block:
         """A block of so many samples, on the CPU. It depends on these and the seed alone."""
 
-    def pose(self, turn: Turn) -> tuple[Hashable, list[Tensor]]:
+    def pose(self, draw: Draw) -> tuple[Hashable, list[Tensor]]:
         """The arguments of `loss` in one step. Its variant is None if no CUDA graph can hold it."""
 
     def loss(self, variant: Any, *inputs: Tensor) -> Tensor: ...
@@ -63,7 +64,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Report:
+class StepReport:
     """`loss` is a tensor, since reading it makes the host wait for a GPU."""
 
     step: int
@@ -72,7 +73,7 @@ class Report:
     validation_psnr: float | None
 
 
-def train(task: Task, plan: Plan, output: Path, report: Callable[[Report], None]) -> None:
+def train(task: Task, plan: Plan, output: Path, report: Callable[[StepReport], None]) -> None:
     """Train, writing the weights to `output` and a checkpoint beside it as it goes.
 
     A run that finds the checkpoint goes on from there, exactly as if it had never stopped.
@@ -82,14 +83,14 @@ def train(task: Task, plan: Plan, output: Path, report: Callable[[Report], None]
     learner, checkpoint = _Learner(task), checkpoint_of(output)
     step, seconds = _resume(checkpoint, task, learner.parts)
     simulate = partial(task.simulate, plan.samples, rank)
-    turns = feed(simulate, task.uses, step, learner.device, rank, devices)
+    draws = feed(simulate, task.uses, step, learner.device, rank, devices)
     start, saved = time.monotonic() - seconds, seconds
     progress = plan.progress(step, seconds)
     while progress < 1:
         step += 1
         # Warm up, hold, then fall linearly to zero.
         rate = plan.rate * min(step / WARM_UP_STEPS, 1.0, (1 - progress) / DECAY_SHARE)
-        loss = learner.learn(next(turns), rate)
+        loss = learner.learn(next(draws), rate)
         seconds = time.monotonic() - start
         if parallel and plan.minutes:
             distributed.broadcast(agreed := torch.tensor(seconds, device=learner.device), 0)
@@ -108,13 +109,10 @@ def train(task: Task, plan: Plan, output: Path, report: Callable[[Report], None]
                 "seconds": seconds,
                 "task": task.description,
             }
-            unfinished = checkpoint.with_suffix(".partial")
-            torch.save(
-                {**state, "parts": [part.state_dict() for part in learner.parts]}, unfinished
-            )
-            unfinished.replace(checkpoint)
+            with replacing(checkpoint) as unfinished:
+                torch.save(state | {"parts": [p.state_dict() for p in learner.parts]}, unfinished)
             saved = seconds
-        report(Report(step, progress, loss, psnr))
+        report(StepReport(step, progress, loss, psnr))
 
 
 def checkpoint_of(output: Path) -> Path:
@@ -146,8 +144,8 @@ class _Learner:
             self.optimisers.append(Muon(kernels))
         self.parts: list[Any] = [task.model, *self.optimisers]
 
-    def learn(self, turn: Turn, rate: float) -> Tensor:
-        variant, inputs = self.task.pose(turn)
+    def learn(self, draw: Draw, rate: float) -> Tensor:
+        variant, inputs = self.task.pose(draw)
         differentiate = partial(self._differentiate, variant)
         if variant is None:
             loss = differentiate(*inputs)

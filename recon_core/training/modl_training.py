@@ -9,7 +9,7 @@ from recon_core.methods.modl import UNROLLS
 from recon_core.physics.fourier import power
 from recon_core.training.corpus import Corpus, split_by_subject
 from recon_core.training.examples import STILL_LAYOUTS, USES, Example, Examples
-from recon_core.training.feed import Turn
+from recon_core.training.feed import Draw
 from recon_core.types import Slice
 
 SINGLE_UNROLL_STEPS = 500
@@ -42,8 +42,8 @@ class MoDLTraining:
             "single_unrolls": self.single_unrolls,
         }
 
-    def pose(self, turn: Turn) -> tuple[Hashable, list[Tensor]]:
-        return 1 if turn.step < self.single_unrolls else UNROLLS, list(self.examples.pose(turn)[1])
+    def pose(self, draw: Draw) -> tuple[Hashable, list[Tensor]]:
+        return 1 if draw.step < self.single_unrolls else UNROLLS, list(self.examples.pose(draw)[1])
 
     def loss(self, variant: int, *inputs: Tensor) -> Tensor:
         # All unrolls share one set of batch statistics, so those are fixed once there are several.

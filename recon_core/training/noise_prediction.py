@@ -11,7 +11,7 @@ from recon_core.prior.diffusion import TIME_STEPS, noise_levels
 from recon_core.simulation.fields import Rng, bright_level, complex_normal
 from recon_core.simulation.objects import random_object
 from recon_core.training.corpus import Corpus, split_by_subject
-from recon_core.training.feed import Block, Turn, own_examples
+from recon_core.training.feed import Block, Draw, own_examples
 from recon_core.types import Slice
 
 VALIDATION_IMAGES, VALIDATION_SIGMA = 8, 0.05
@@ -34,9 +34,9 @@ class NoisePrediction:
         sigma = noise_levels()[[int(rng.integers(TIME_STEPS)) for rng in rngs]] / scale
         return {"clean": torch.stack([self._image(self.training, r) for r in rngs]), "sigma": sigma}
 
-    def pose(self, turn: Turn) -> tuple[Hashable, list[Tensor]]:
-        clean = turn.block["clean"]
-        return None, [clean, turn.block["sigma"], turn.noise(self.seed, clean)]
+    def pose(self, draw: Draw) -> tuple[Hashable, list[Tensor]]:
+        clean = draw.block["clean"]
+        return None, [clean, draw.block["sigma"], draw.noise(self.seed, clean)]
 
     def loss(self, variant: Hashable, *inputs: Tensor) -> Tensor:
         return (self._errors(*inputs) / inputs[1] ** 2).mean()

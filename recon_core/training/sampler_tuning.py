@@ -15,10 +15,10 @@ from recon_core.training.examples import (
     STILL_LAYOUTS,
     USES,
     Example,
+    ExampleLayout,
     Examples,
-    Layout,
 )
-from recon_core.training.feed import Turn
+from recon_core.training.feed import Draw
 from recon_core.types import Slice
 
 # Radiologists read magnitudes, but adaptation and phase images need the phase to be right too.
@@ -48,11 +48,11 @@ class SamplerTuning:
             "noise": [NOISE_RANGES[0][0], NOISE_RANGES[-1][1]],
         }
 
-    def pose(self, turn: Turn) -> tuple[Hashable, list[Tensor]]:
-        layout, example = self.examples.pose(turn)
+    def pose(self, draw: Draw) -> tuple[Hashable, list[Tensor]]:
+        layout, example = self.examples.pose(draw)
         return layout, list(example)
 
-    def loss(self, variant: Layout, *inputs: Tensor) -> Tensor:
+    def loss(self, variant: ExampleLayout, *inputs: Tensor) -> Tensor:
         denoised, restored, complex_error = self._errors(variant, Example(*inputs))
         floor = COMPLEX_WEIGHT * complex_error + ERROR_FLOOR
         return ((denoised + floor).log() + (restored + floor / 2).log()).mean() / 2
@@ -61,7 +61,7 @@ class SamplerTuning:
         errors = torch.cat([self._errors(*each)[0] for each in self.validation])
         return -10 * errors.log10().mean().item()
 
-    def _errors(self, layout: Layout, example: Example) -> list[Tensor]:
+    def _errors(self, layout: ExampleLayout, example: Example) -> list[Tensor]:
         """Of each series: its magnitude, that with the samples put back, and its complex image."""
         problem, truth = example.problem, example.truth
         encoding = problem.encoding

@@ -11,7 +11,7 @@ from recon_core.prior.denoiser import preconditioning
 from recon_core.simulation.fields import Rng, bright_level, complex_normal, log_uniform
 from recon_core.simulation.objects import random_object
 from recon_core.training.corpus import Corpus, split_by_subject
-from recon_core.training.feed import Block, Turn, own_examples
+from recon_core.training.feed import Block, Draw, own_examples
 from recon_core.types import Slice
 
 PATCH = 64
@@ -47,9 +47,9 @@ class ScoreMatching:
                 levels.append(log_uniform(rng, *(HIGH_SIGMA_RANGE if is_high else SIGMA_RANGE)))
         return {"clean": torch.cat(patches), "sigma": torch.tensor(levels).view(-1, self.uses)}
 
-    def pose(self, turn: Turn) -> tuple[Hashable, list[Tensor]]:
-        clean, sigma = turn.block["clean"], turn.block["sigma"][:, turn.use]
-        return "score", [clean, sigma, turn.noise(self.seed, clean)]
+    def pose(self, draw: Draw) -> tuple[Hashable, list[Tensor]]:
+        clean, sigma = draw.block["clean"], draw.block["sigma"][:, draw.use]
+        return "score", [clean, sigma, draw.noise(self.seed, clean)]
 
     def loss(self, variant: Hashable, *inputs: Tensor) -> Tensor:
         return (self._errors(*inputs) / preconditioning(inputs[1])[2].flatten() ** 2).mean()

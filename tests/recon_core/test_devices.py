@@ -15,7 +15,7 @@ from recon_core.methods.linear import RegularisedSense
 from recon_core.physics.coil_images import coil_images, combine
 from recon_core.physics.preparation import prepare
 from recon_core.prior import denoiser, unet
-from recon_core.prior.files import PACKAGED
+from recon_core.prior.catalog import PACKAGED
 from recon_core.runtime import device, execution
 from recon_core.types import Extent, OutputGrid
 from tests.recon_core.scans import batch_of, psnr, scan

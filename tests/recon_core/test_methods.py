@@ -9,7 +9,8 @@ from recon_core.methods import convdecoder, paper_rpa, sparsity
 from recon_core.methods.ddim import STEPS, DdimState
 from recon_core.methods.paper_fpc import PriorCalibration, split
 from recon_core.physics.preparation import prepare
-from recon_core.prior.files import PACKAGED, load_model
+from recon_core.prior.catalog import PACKAGED
+from recon_core.prior.files import load_model
 from tests.recon_core.scans import batch_of
 from tests.research import accelerated, head_case, relative_error
 

@@ -14,7 +14,8 @@ from recon_core.physics.fourier import power
 from recon_core.physics.preparation import prepare
 from recon_core.prior import unet, winograd
 from recon_core.prior.bands import scale_bands
-from recon_core.prior.files import PACKAGED, load_model, save_model
+from recon_core.prior.catalog import PACKAGED
+from recon_core.prior.files import load_model, save_model
 from recon_core.simulation.fields import complex_normal
 from tests.recon_core.scans import batch_of, scan
 

@@ -37,7 +37,7 @@ def import_(
 @app.command()
 def show(model: Annotated[Path, typer.Argument(help="A model file.")]) -> None:
     """Print a model's hash, architecture and training, and the methods that can use it."""
-    from recon_core.methods import methods_for
+    from recon_core.prior.catalog import methods_for
     from recon_core.prior.files import load_model
     from recon_core.runtime.device import choose_device
 

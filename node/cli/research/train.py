@@ -12,7 +12,7 @@ from node.cli.terminal import progress_bar
 from node.errors import NodeError
 
 if TYPE_CHECKING:
-    from recon_core.training.loop import Plan, Report, Task
+    from recon_core.training.loop import Plan, StepReport, Task
 
 Stage = StrEnum("Stage", ["score", "sampler", "modl"])
 Size = StrEnum("Size", ["small", "large", "paper"])
@@ -93,7 +93,7 @@ def train(
 
 def _origin(stage: Stage, start: str | None, output: Path, is_first: bool) -> Path | None:
     """The model that a stage starts from. None is a new network."""
-    from recon_core.prior.files import PACKAGED
+    from recon_core.prior.catalog import PACKAGED
 
     given = PACKAGED if start == "packaged" else Path(start) if start else None
     if given and given.is_dir():
@@ -111,7 +111,7 @@ def _run(name: str, task: "Task", plan: "Plan", path: Path, progress: Progress) 
         raise NodeError(f"{path} exists already, without a checkpoint: choose another folder")
     bar = progress.add_task(name, total=100)
 
-    def show(report: "Report") -> None:
+    def show(report: "StepReport") -> None:
         progress.update(bar, completed=100 * min(report.progress, 1))
         if (psnr := report.validation_psnr) is not None:
             found = f"loss {report.loss:.3f}, {psnr:.2f} dB on held-out subjects"

@@ -19,8 +19,6 @@ LIGHT_ACCELERATION, CLEAN_NOISE = 2.2, 0.003
 
 
 class BiasRecon(Reconstructor):
-    model_kinds = ("sampler",)
-
     def __init__(self, options: Options):
         super().__init__(options)
         assert self.model

@@ -8,7 +8,8 @@ import torch
 
 from adapters.mrd.compose import compose
 from recon_core.evaluation import contenders
-from recon_core.prior.files import PACKAGED, load_model, save_model
+from recon_core.prior.catalog import PACKAGED
+from recon_core.prior.files import load_model, save_model
 from recon_core.simulation.phantom import head_kspace
 from tests.node.commands import biasrecon
 from tests.research import accelerated, head_case

@@ -11,8 +11,9 @@ from adapters.mrd.compose import compose
 from adapters.scan import Identity
 from recon_core import reconstruct
 from recon_core.methods.biasrecon.network import GuidedPrior
+from recon_core.prior.catalog import PACKAGED
 from recon_core.prior.denoiser import ScorePrior
-from recon_core.prior.files import PACKAGED, load_model
+from recon_core.prior.files import load_model
 from recon_core.prior.unet import place
 from recon_core.simulation.phantom import head_kspace
 from recon_core.training import loop, modl_training, sampler_tuning, score_matching, stages
