@@ -15,7 +15,7 @@ def upgrade() -> None:
     _add_console()
     _add_gate_columns()
     _fill_gate_columns()
-    op.add_column("series", sa.Column("scale", sa.Float()))
+    op.add_column("series", sa.Column("scale", sa.Double()))
     _add_identity_keys()
     _hold_what_a_correction_missed()
     _add_removals()
