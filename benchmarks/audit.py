@@ -28,6 +28,8 @@ OVERRIDES = {
     "patient_name": "printf('Family%d^Given', n / 8)",
     "accession": "printf('A%06d', n / 8)",
     "study_uid": "printf('2.25.9%d', n / 8)",
+    "exam_key": "printf('2.25.8%d', n / 8)",
+    "header_key": "printf('p%06d', n / 8)",
     "scanner": "printf('MR%d', n % 4)",
     "protocol": "printf('protocol_%d', n % 31)",
     "uid": "uid || '.' || n",

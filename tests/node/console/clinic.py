@@ -13,9 +13,17 @@ from node.actions.accounts import Role, add_user
 from node.records.tables import Event
 from tests.node.running import Site
 from tests.node.scans import tiny_scan
-from tests.programs import free_port
+from tests.programs import free_port, require
 
 PASSWORD = "a long password"
+CHROMIUM_FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
 _numbers = count(1)
 
 
@@ -57,6 +65,10 @@ class Clinic(Site):
     def events(self, actor):
         with self.database.read() as session:
             return session.scalars(select(Event).where(Event.actor == actor)).all()
+
+
+def launch_chromium(playwright):
+    return playwright.chromium.launch(executable_path=require("chromium"), args=CHROMIUM_FLAGS)
 
 
 def cut_short(raw):

@@ -4,17 +4,8 @@ from playwright.sync_api import expect, sync_playwright
 from adapters.pacs.embedded import EmbeddedPacs
 from adapters.pacs.embedded_worklist import EmbeddedWorklist
 from node.actions.accounts import Role
-from tests.node.console.clinic import PASSWORD, Clinic
-from tests.programs import require
+from tests.node.console.clinic import PASSWORD, Clinic, launch_chromium
 
-CHROMIUM_FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 PATIENCE_MS = 60_000
 
 
@@ -33,7 +24,7 @@ def clinic(tmp_path_factory):
 def browser():
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=require("chromium"), args=CHROMIUM_FLAGS)
+        yield launch_chromium(playwright)
 
 
 @pytest.fixture
