@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Row, select
+from sqlalchemy import ColumnElement, Row, select
 from sqlalchemy.orm import Session
 
 from node.audit.pages import data_url, render
@@ -32,7 +32,7 @@ class Trend:
         return [point for point in self.points if point.outliers or point.dead_channels]
 
 
-def trends(session: Session, chosen: Filter) -> list[Trend]:
+def trends(session: Session, chosen: Filter, *more: ColumnElement[bool]) -> list[Trend]:
     """From each scan's last run. Those with outliers come first, then the longest."""
     scan = Scan.id, Scan.received_at, Scan.scanner, Scan.protocol
     names = "method", "series_index", "outliers", *MEASURES
@@ -42,6 +42,7 @@ def trends(session: Session, chosen: Filter) -> list[Trend]:
         .join(Run, (Run.scan_id == Scan.id) & (Run.number == Scan.run))
         .join(Reconstruction)
         .where(*chosen.conditions(), Reconstruction.method == Run.settings["method"].as_string())
+        .where(*more)
         .order_by(Scan.received_at)
     )
     groups = defaultdict(list)

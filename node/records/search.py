@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import date, datetime, time
 
-from sqlalchemy import ColumnElement, Select, select, true, union
+from sqlalchemy import ColumnElement, Select, and_, exists, select, true, union
 from sqlalchemy.orm import Session
 
 from node.errors import NodeError
@@ -41,7 +41,10 @@ class Filter:
         found = [column.icontains(value, autoescape=True) for column, value in parts if value]
         if present := self._of_patient(Scan):
             former = select(Series.scan_id).join(Removal).where(*self._of_patient(Removal))
-            found.append(Scan.id.in_(union(select(Scan.id).where(*present), former)))
+            if self.patient is None and self.accession is None:  # No index finds parts of a name.
+                found.append(and_(*present) | Scan.id.in_(former))
+            else:
+                found.append(Scan.id.in_(union(select(Scan.id).where(*present), former)))
         if self.study is not None:
             issued = select(Series.scan_id).where(Series.study_uid == self.study)
             found.append((Scan.study_uid == self.study) | Scan.id.in_(issued))
@@ -57,7 +60,11 @@ class Filter:
                 | (Reconstruction.model_name == self.model)
                 | Reconstruction.model_sha256.startswith(self.model.lower(), autoescape=True)
             )
-            found.append(Scan.runs.any(Run.reconstructions.any(made_by)))
+            found.append(
+                exists()
+                .where(Run.scan_id == Scan.id, Reconstruction.run_id == Run.id, made_by)
+                .correlate(Scan)
+            )
         if self.needs_person:
             found.append(NEED_A_PERSON)
         if self.outliers:

@@ -134,10 +134,14 @@ class Reconstruction(Base):
     """What one method made of one series in one run."""
 
     __tablename__ = "reconstructions"
-    __table_args__ = (Index(None, "model_sha256", "run_id"),)
+    __table_args__ = (
+        Index(None, "model_sha256", "run_id"),
+        # A search by model reads this alone, and none of the wide rows.
+        Index(None, "run_id", "method", "model_name", "model_sha256"),
+    )
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), index=True)
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"))
     series_index: Mapped[int]
     label: Mapped[str]
     method: Mapped[str]
@@ -304,7 +308,10 @@ class Delivery(Base):
     """One series on its way to one destination."""
 
     __tablename__ = "deliveries"
-    __table_args__ = (Index(None, "destination", "state", "next_attempt_at"),)
+    __table_args__ = (
+        Index(None, "destination", "state", "next_attempt_at"),
+        Index(None, "state", "destination"),
+    )
 
     id: Mapped[int] = mapped_column(primary_key=True)
     series_id: Mapped[int] = mapped_column(ForeignKey("series.id"), index=True)

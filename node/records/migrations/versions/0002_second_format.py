@@ -35,8 +35,11 @@ def _add_console() -> None:
     for table, *columns in (
         ("scans", "scanner", "received_at"),
         ("reconstructions", "model_sha256", "run_id"),
+        ("reconstructions", "run_id", "method", "model_name", "model_sha256"),
+        ("deliveries", "state", "destination"),
     ):
         op.create_index("_".join(["ix", table, *columns]), table, columns)
+    op.drop_index("ix_reconstructions_run_id", "reconstructions")
 
 
 def _add_gate_columns() -> None:
