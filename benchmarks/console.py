@@ -19,13 +19,13 @@ import numpy as np
 import psutil
 from playwright.sync_api import sync_playwright
 
-from adapters.durable import file_sha256
 from adapters.pacs.embedded import EmbeddedPacs
 from adapters.pacs.embedded_worklist import EmbeddedWorklist
 from benchmarks.audit import multiply
 from node.console.handle import ConsoleProcess
 from node.records.images import load_images
 from node.records.tables import Scan
+from recon_core.files import file_sha256
 from tests.node.console.clinic import PASSWORD, Client, Clinic, launch_chromium
 from tests.node.running import eventually
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from adapters.dicom.images import SeriesFacts
 from node.audit.pictures import method_title
 from node.records.outliers import MEASURES
 from node.records.tables import Reconstruction
@@ -22,6 +23,11 @@ def making_of(rows: list[Reconstruction]) -> Iterator[str]:
         else:
             yield f"The conventional image was made by {method}, which uses no trained model."
     yield from oddities(rows)
+
+
+def finishing_of(facts: SeriesFacts) -> str:
+    """What was done to the images after their reconstruction. Empty if nothing was."""
+    return f"Afterwards: {'; '.join(facts.steps)}." if facts.steps else ""
 
 
 def oddities(rows: list[Reconstruction]) -> Iterator[str]:

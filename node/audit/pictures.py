@@ -48,7 +48,8 @@ def aspect(images: ImageSeries) -> float:
 def brightness(images: ImageSeries, index: int, window_of: SeriesFacts) -> NDArray[np.floating]:
     """One image through a series' window, with 0 for black and 1 for white."""
     centre, width = window_of.window
-    stored = images.pixels[index] * np.float32(window_of.scale / images.facts.scale)
+    values = images.pixels[index] / np.float32(images.facts.scale) + images.facts.offset
+    stored = (values - window_of.offset) * window_of.scale
     return (stored - centre) / width + 0.5
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from node.audit import account, pictures
-from node.audit.making import making_of
+from node.audit.making import finishing_of, making_of
 from node.audit.pages import data_url, render
 from node.audit.plots import fit_curves, fit_png
 from node.records.images import load_images
@@ -75,7 +75,7 @@ def _view(run: Run, rows: list[Reconstruction], data_dir: Path, max_frames: int)
         count,
         pictures.aspect(first),
         data_url(pictures.to_png(mask.repeat(zoom, 0).repeat(zoom, 1))),
-        list(making_of(rows)),
+        list(filter(None, [*making_of(rows), finishing_of(first.facts)])),
         data_url(fit_png(curves)) if curves else None,
         [account.reconstruction_section(run, row) for row in rows],
     )

@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from node.actions.accounts import Role
 from node.console.logins import Logins
 from node.console.pages import accounts, acting, assign, attention, models, node, scan, scans
-from node.console.visit import Handler, Site, Visit, endpoint
+from node.console.visit import Context, Handler, Visit, endpoint
 from node.records.database import Database
 from node.settings.console import Console
 from node.settings.file import Settings
@@ -26,6 +26,11 @@ MAX_FORM_BYTES = 2**18
 
 def _not_found(_: Visit) -> Response:
     raise HTTPException(404, "there is no such page")
+
+
+def _frame(visit: Visit) -> Response:
+    """What a page without live parts asks for, to keep its count and to notice a login's end."""
+    return visit.page("frame.html")
 
 
 ROUTES: list[tuple[str, str, Role | None, Handler]] = [
@@ -53,6 +58,7 @@ ROUTES: list[tuple[str, str, Role | None, Handler]] = [
     ("POST", "/node/test", Role.OPERATOR, node.test_peer),
     ("POST", "/node/alert", Role.ADMIN, node.test_alert),
     ("GET", "/models", Role.VIEWER, models.show),
+    ("GET", "/frame", Role.VIEWER, _frame),
     ("GET", "/{rest:path}", Role.VIEWER, _not_found),
 ]
 
@@ -71,10 +77,10 @@ _HEADERS = {
 def console_app(settings: Settings, database: Database) -> ASGIApp:
     console = settings.console
     assert console
-    site = Site(settings, database, Logins(60 * console.idle_minutes))
+    context = Context(settings, database, Logins(60 * console.idle_minutes))
     static = StaticFiles(packages=[("node.console", "static"), ("node.audit", "static")])
     routes = [
-        Route(path, endpoint(site, handler, role), methods=[method])
+        Route(path, endpoint(context, handler, role), methods=[method])
         for method, path, role, handler in ROUTES
     ]
     cookies = Middleware(

@@ -1,10 +1,12 @@
 """The node's hold on the console's process.
 
 The console shares only the database with the node, and yields the processor to it. So a slow or
-broken console delays no scan: it is named as a problem, and started again.
+broken console delays no scan: it is named as a problem, and started again. One that freezes is
+killed, since it might hold the database's lock.
 """
 
 import logging
+import os
 import pickle
 import subprocess
 import sys
@@ -16,6 +18,8 @@ from node.settings.file import Settings
 from node.stage import Stage
 
 CONSOLE_COMMAND = (sys.executable, "-P", "-m", "node.console.process")
+LOOK_S = 3.0
+MAX_SILENT_LOOKS = 5
 
 log = logging.getLogger(__name__)
 
@@ -28,26 +32,36 @@ class ConsoleProcess(Stage):
     """
 
     def __init__(self, console: Console, settings: Settings) -> None:
-        super().__init__("console", self._keep_running, period=3)
+        super().__init__("console", self._keep_running, period=LOOK_S)
         self.problem: str | None = None
         self.process: subprocess.Popen[bytes] | None = None
         self._console, self._settings = console, settings
+        self._silent_looks: int | None = None  # None until its first heartbeat.
 
     def stop(self, timeout: float | None = 10) -> None:
         super().stop(timeout)
         self._kill()
 
     def _keep_running(self) -> None:
-        if self.process and self.process.poll() is None:
-            self.problem = None
-            return
         if self.process:
-            self._note(f"its process ended with status {self.process.returncode}")
+            if not (fault := self._fault_of(self.process)):
+                return
+            self._note(fault)
             self._kill()
         try:
             self._start_process()
         except (NodeError, OSError) as error:
             self._note(str(error))
+
+    def _fault_of(self, process: subprocess.Popen[bytes]) -> str | None:
+        assert process.stdout
+        if process.poll() is not None:
+            return f"its process ended with status {process.returncode}"
+        if process.stdout.read():
+            self.problem, self._silent_looks = None, 0
+        elif self._silent_looks is not None:
+            self._silent_looks += 1
+        return "it stopped answering" if self._silent_looks == MAX_SILENT_LOOKS else None
 
     def _start_process(self) -> None:
         self._console.tls_context()  # A faulty certificate is named here, and not as a crash.
@@ -55,10 +69,13 @@ class ConsoleProcess(Stage):
             self.process = subprocess.Popen(
                 [*CONSOLE_COMMAND, str(listener.fileno())],
                 stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
                 pass_fds=[listener.fileno()],
                 process_group=0,  # Ctrl-C is for the node, which then ends the console.
             )
-        assert self.process.stdin
+        assert self.process.stdin and self.process.stdout
+        self._silent_looks = None
+        os.set_blocking(self.process.stdout.fileno(), False)
         pickle.dump(self._settings, self.process.stdin)
         self.process.stdin.flush()
         log.info("the console is at %s", self._console.address)

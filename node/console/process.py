@@ -22,7 +22,13 @@ def main() -> None:
     start_logging()
     app = console_app(settings, Database(settings))
     server = web_server(app, settings.console, settings.console.tls_context())
+    server.config.callback_notify, server.config.timeout_notify = _heartbeat, 0
     server.run([socket.socket(fileno=int(sys.argv[1]))])
+
+
+async def _heartbeat() -> None:
+    """uvicorn calls this once a second, for as long as its loop runs."""
+    os.write(sys.stdout.fileno(), b".")
 
 
 if __name__ == "__main__":

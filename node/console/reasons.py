@@ -51,7 +51,7 @@ class Reason:
 
 
 @dataclass(frozen=True)
-class Case:
+class ScanCase:
     """A scan as one user meets it.
 
     Attributes:
@@ -74,13 +74,13 @@ def role_for(action: Action) -> Role:
     return Role.ADMIN if action == Action.DISCARD else Role.OPERATOR
 
 
-def case_of(settings: Settings, scan: Scan, role: Role) -> Case:
+def case_of(settings: Settings, scan: Scan, role: Role) -> ScanCase:
     allowed = [a for a in possible_actions(settings, scan) if role.includes(role_for(a))]
     reasons = _reasons(settings, scan)
     wanted = [action for reason in reasons for action in reason.actions]
     if scan.state == State.HELD:
         wanted.append(Action.CANCEL)
-    return Case(scan, reasons, allowed, [a for a in dict.fromkeys(wanted) if a in allowed])
+    return ScanCase(scan, reasons, allowed, [a for a in dict.fromkeys(wanted) if a in allowed])
 
 
 def _reasons(settings: Settings, scan: Scan) -> list[Reason]:

@@ -6,6 +6,7 @@ from statistics import median
 
 from adapters.dicom.images import ImageSeries
 from node.audit import pictures
+from node.audit.making import finishing_of
 from node.records.columns import Json
 from recon_core.types import Frame
 
@@ -29,6 +30,8 @@ def viewer_stack(images: ImageSeries) -> tuple[bytes, memoryview]:
         "columns": columns,
         "aspect": pictures.aspect(images),
         "scale": facts.scale,
+        "offset": facts.offset,
+        "steps": finishing_of(facts),
         "window": facts.window,
         "frame_ms": _frame_ms(facts.frames),
         "slices": list(slices.values()),

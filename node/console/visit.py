@@ -20,6 +20,7 @@ from node.console.logins import Guesses, Login, Logins, Notice
 from node.console.wording import TEMPLATES, sentence
 from node.errors import DatabaseError, NodeError
 from node.monitoring.alerts import work_for_people
+from node.records.columns import storable
 from node.records.database import Database
 from node.records.events import record
 from node.records.tables import Scan
@@ -30,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Site:
+class Context:
     """What all requests share."""
 
     settings: Settings
@@ -42,9 +43,9 @@ class Site:
 class Visit:
     """`fields` are those of the posted form, or else of the query."""
 
-    def __init__(self, site: Site, request: Request, fields: ImmutableMultiDict) -> None:
-        self.site, self.request, self.fields = site, request, fields
-        self.settings, self.database = site.settings, site.database
+    def __init__(self, context: Context, request: Request, fields: ImmutableMultiDict) -> None:
+        self.context, self.request, self.fields = context, request, fields
+        self.settings, self.database = context.settings, context.database
         self.is_refresh = "x-refresh" in request.headers
         self.address = request.client.host if request.client else ""
         self._login: Login | None = None
@@ -59,7 +60,7 @@ class Visit:
         return Operator(self.settings, self.database, self.login.name)
 
     def text(self, name: str) -> str:
-        return str(self.fields.get(name, "")).strip()
+        return storable(str(self.fields.get(name, "")).strip())
 
     def tell(self, text: str, tone: str = "good") -> None:
         self.login.notices.append(Notice(sentence(text), tone))
@@ -100,7 +101,7 @@ class Visit:
 
     def scan(self, session: Session) -> Scan:
         """The scan that the address names."""
-        if scan := session.get(Scan, self.request.path_params["scan"]):
+        if scan := session.get(Scan, storable(self.request.path_params["scan"])):
             return scan
         raise HTTPException(HTTPStatus.NOT_FOUND, "there is no such scan")
 
@@ -135,7 +136,7 @@ class Visit:
 
     def answer(self, handler: "Handler", role: Role | None) -> Response:
         try:
-            if role and not self._find_login():
+            if role and not self.find_login():
                 wanted = self.here if self.request.method == "GET" else "/"
                 query = f"?{urlencode({'next': wanted})}" if wanted != "/" else ""
                 return self.redirect(f"/login{query}")
@@ -163,15 +164,15 @@ class Visit:
         token = self.request.session.get("csrf", "")
         return bool(token) and secrets.compare_digest(token.encode(), self.text("csrf").encode())
 
-    def _find_login(self) -> Login | None:
+    def find_login(self) -> Login | None:
         token = self.request.session.get("login") or ""
-        if login := self.site.logins.find(token, is_use=not self.is_refresh):
+        if login := self.context.logins.find(token, is_use=not self.is_refresh):
             with self.database.read() as session:
                 user = find_user(session, login.name)
             if user and not user.is_disabled and user.revision == login.revision:
                 self._login = login
             else:
-                self.site.logins.end(login)
+                self.context.logins.end(login)
         return self._login
 
     def _count_waiting(self) -> int:
@@ -189,13 +190,13 @@ Handler = Callable[[Visit], Response]
 
 
 def endpoint(
-    site: Site, handler: Handler, role: Role | None
+    context: Context, handler: Handler, role: Role | None
 ) -> Callable[[Request], Awaitable[Response]]:
     """Runs `handler` in a thread, for a login with `role`. Only the login page has None."""
 
     async def answer(request: Request) -> Response:
         is_form = request.method == "POST"
         fields = await request.form(max_files=0) if is_form else request.query_params
-        return await run_in_threadpool(Visit(site, request, fields).answer, handler, role)
+        return await run_in_threadpool(Visit(context, request, fields).answer, handler, role)
 
     return answer

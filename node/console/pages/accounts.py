@@ -24,6 +24,8 @@ _CHANGES = {
 
 
 def login_form(visit: Visit, status: int = HTTPStatus.OK, problem: str = "") -> Response:
+    if not problem and visit.find_login():
+        return visit.redirect(visit.next_path())
     with visit.database.read() as session:
         has_accounts = bool(accounts.all_users(session))
     return visit.page(
@@ -33,6 +35,7 @@ def login_form(visit: Visit, status: int = HTTPStatus.OK, problem: str = "") -> 
         name=visit.text("username"),
         next=visit.next_path(),
         has_accounts=has_accounts,
+        has_ended=bool(visit.request.session.get("login")),
     )
 
 
@@ -43,13 +46,13 @@ def log_in(visit: Visit) -> Response:
         user = _check_password(visit, visit.text("username"))
     except HTTPException as refusal:
         return login_form(visit, refusal.status_code, refusal.detail)
-    visit.renew_session(visit.site.logins.begin(user))
+    visit.renew_session(visit.context.logins.begin(user))
     _note(visit, "login", user.name)
     return visit.redirect(visit.next_path())
 
 
 def log_out(visit: Visit) -> Response:
-    visit.site.logins.end(visit.login)
+    visit.context.logins.end(visit.login)
     _note(visit, "logout", visit.login.name)
     visit.renew_session()
     return visit.redirect("/login")
@@ -89,7 +92,7 @@ def change_other(visit: Visit) -> Response:
 
 
 def _check_password(visit: Visit, name: str) -> User:
-    guesses = visit.site.guesses
+    guesses = visit.context.guesses
     with visit.database.read() as session:
         user = accounts.find_user(session, name)
     with guesses.turn:

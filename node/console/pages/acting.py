@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from node.actions import scans
-from node.console.reasons import Case, case_of, role_for
+from node.console.reasons import ScanCase, case_of, role_for
 from node.console.visit import Visit
 from node.errors import DatabaseError, NodeError
 from node.gate import Action, Code
@@ -125,7 +125,7 @@ def act(visit: Visit) -> Response:
     )
 
 
-def _needs_no_question(action: Action, cases: list[Case]) -> bool:
+def _needs_no_question(action: Action, cases: list[ScanCase]) -> bool:
     """A cancelled scan was stopped on purpose, so it is not sent by one click either."""
     codes = {reason.code for case in cases for reason in case.reasons}
     was_cancelled = any(case.scan.state == State.CANCELLED for case in cases)

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from node.actions import removals
-from node.console.reasons import Case, case_of
+from node.console.reasons import ScanCase, case_of
 from node.console.visit import Visit
 from node.monitoring.status import take_status
 from node.records.search import NEED_A_PERSON
@@ -59,9 +59,9 @@ def confirm_removal(visit: Visit) -> Response:
     return visit.redirect("/")
 
 
-def _by_exam(cases: list[Case]) -> list[list[Case]]:
+def _by_exam(cases: list[ScanCase]) -> list[list[ScanCase]]:
     """The newest exam first, and within each the scans in their order."""
-    exams: dict[object, list[Case]] = defaultdict(list)
+    exams: dict[object, list[ScanCase]] = defaultdict(list)
     for case in cases:
         scan = case.scan
         exam = scan.identity.exam_key if scan.identity else scan.id

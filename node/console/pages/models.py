@@ -27,7 +27,7 @@ _TRAINING = {
 
 
 @dataclass
-class Entry:
+class ModelUse:
     """`file` is None for a model that made images here and is no longer configured."""
 
     name: str
@@ -60,27 +60,27 @@ def show(visit: Visit) -> Response:
     )
 
 
-def _in_use(settings: Settings) -> tuple[dict[str, Entry], list[str]]:
-    entries: dict[str, Entry] = {}
+def _in_use(settings: Settings) -> tuple[dict[str, ModelUse], list[str]]:
+    entries: dict[str, ModelUse] = {}
     problems = []
     methods = [settings.reconstruction.method, *(rule.method for rule in settings.rules)]
     for method in dict.fromkeys(filter(None, methods)):
         try:
             if path := model_path(settings.reconstruction.options(method)):
                 file = describe_model(path)
-                entry = entries.setdefault(file.sha256, Entry(file.name, file.sha256, file))
+                entry = entries.setdefault(file.sha256, ModelUse(file.name, file.sha256, file))
                 entry.methods.append(method)
         except SetupError as error:
             problems.append(str(error))
     return entries, problems
 
 
-def _add_use(session: Session, entries: dict[str, Entry]) -> None:
+def _add_use(session: Session, entries: dict[str, ModelUse]) -> None:
     sha256, run = Reconstruction.model_sha256, Reconstruction.run_id
     use = select(sha256, func.count(run.distinct()), func.min(run), func.max(run))
     for digest, runs, first, last in session.execute(use.where(sha256 > "").group_by(sha256)).all():
         name = select(Reconstruction.model_name).where(sha256 == digest, run == last).limit(1)
-        entry = entries.setdefault(str(digest), Entry(session.scalar(name) or "", str(digest)))
+        entry = entries.setdefault(str(digest), ModelUse(session.scalar(name) or "", str(digest)))
         entry.runs = runs
         entry.first_at, entry.last_at = (session.get_one(Run, n).finished_at for n in (first, last))
 

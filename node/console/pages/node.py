@@ -66,12 +66,12 @@ def show(visit: Visit) -> Response:
 def drift_plot(visit: Visit) -> Response:
     scanner, protocol = (str(visit.fields.get(name, "")) for name in ("scanner", "protocol"))
     since = date.today() - timedelta(PLOTTED_DAYS)
+    exactly = Scan.scanner == scanner, Scan.protocol == protocol
     with visit.database.read() as session:
-        found = trends(session, Filter(since=since, scanner=scanner, protocol=protocol))
-    alike = [trend for trend in found if (trend.scanner, trend.protocol) == (scanner, protocol)]
-    if not alike:
+        found = trends(session, Filter(since=since), *exactly)
+    if not found:
         raise HTTPException(HTTPStatus.NOT_FOUND, "no reconstructed scan matches")
-    newest = max(alike, key=lambda trend: trend.points[-1].received_at)
+    newest = max(found, key=lambda trend: trend.points[-1].received_at)
     return Response(drift_png(newest.points), media_type="image/png")
 
 
@@ -137,11 +137,12 @@ def _known(settings: Settings, name: str, scanner: Scanner, at: datetime | None)
 def _protocols(session: Session) -> list[Row[Any]]:
     """The scanners and protocols of late. Those with outliers come first, then the commonest."""
     count, odd = func.count().label("scans"), func.count().filter(Run.has_outlier).label("outliers")
-    recent = Filter(since=date.today() - timedelta(RECENT_DAYS))
+    # With both ends, SQLite goes by the index of times and not through all scans.
+    recent = Filter(since=date.today() - timedelta(RECENT_DAYS), until=date.today())
     query = (
         select(Scan.scanner, Scan.protocol, count, odd)
         .join(Run, (Run.scan_id == Scan.id) & (Run.number == Scan.run))
         .where(*recent.conditions(), Run.reconstructions.any())
-        .group_by(Scan.scanner, Scan.protocol)
+        .group_by(Scan.protocol, Scan.scanner)
     )
     return sorted(session.execute(query), key=lambda row: (-row.outliers, -row.scans))

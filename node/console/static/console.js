@@ -24,14 +24,20 @@ function replace(part, fresh) {
 }
 
 async function refresh() {
-  const response = await fetch(location.href, {
+  const response = await fetch(document.body.dataset.refresh, {
     headers: { "X-Refresh": "1" },
     signal: AbortSignal.timeout(5 * REFRESH_MS),
   });
-  if (response.redirected) return location.reload(); // The login has ended.
+  if (response.redirected) {
+    // The login has ended, so no patient stays on the screen.
+    const next = location.pathname === "/act" ? "/" : location.pathname + location.search;
+    return location.replace(`/login?${new URLSearchParams({ next })}`);
+  }
   if (!response.ok) throw new Error(response.statusText);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  document.title = page.title;
+  const waiting = page.getElementById("waiting").textContent;
+  document.getElementById("waiting").textContent = waiting;
+  document.title = document.title.replace(/^(\([\d,]+\) )?/, waiting && `(${waiting}) `);
   let isBehind = false;
   for (const fresh of liveParts(page)) {
     const part = document.getElementById(fresh.id);
@@ -89,7 +95,7 @@ addEventListener("submit", (event) => {
   setTimeout(() => (form.ariaBusy = null), REFRESH_MS);
 });
 
-if (document.body.dataset.refreshes) setTimeout(keepFresh, REFRESH_MS);
+if (document.body.dataset.refresh) setTimeout(keepFresh, REFRESH_MS);
 
 // A part that waits for a peer comes after the page.
 for (const part of all("[data-load]")) {

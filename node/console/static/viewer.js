@@ -79,6 +79,8 @@ class Viewer {
     this.controls.slice.closest("label").hidden = this.slices.length < 2;
     this.controls.time.closest("label").hidden = this.times < 2;
     this.controls.play.hidden = this.slices.length * this.times < 2;
+    const steps = document.querySelectorAll("[data-steps]")[this.controls.series.selectedIndex];
+    Object.assign(steps, { textContent: first.steps, hidden: !first.steps });
     this.reset();
   }
 
@@ -161,13 +163,15 @@ class Viewer {
     const black = centre + storedWidth * (this.level - 0.5 - this.width / 2);
     const slope = 255 / (storedWidth * this.width);
     const grey = new Uint8ClampedArray(size);
+    // The pane's own stack, or the one to subtract, in the first stack's stored values.
+    const own = stack ?? second;
+    const [pixels, ratio] = [pixelsOf(own), first.scale / own.scale];
+    const shift = (own.offset - first.offset) * first.scale;
     if (stack) {
-      const pixels = pixelsOf(stack);
-      const ratio = first.scale / stack.scale;
-      for (let i = 0; i < size; i++) grey[i] = (pixels[i] * ratio - black) * slope;
+      for (let i = 0; i < size; i++) grey[i] = (pixels[i] * ratio + shift - black) * slope;
     } else {
-      const [a, b, ratio] = [pixelsOf(first), pixelsOf(second), first.scale / second.scale];
-      for (let i = 0; i < size; i++) grey[i] = Math.abs(a[i] - b[i] * ratio) * slope * this.gain;
+      const [others, gain] = [pixelsOf(first), slope * this.gain];
+      for (let i = 0; i < size; i++) grey[i] = Math.abs(pixels[i] * ratio + shift - others[i]) * gain;
     }
     const colours = new Uint32Array(image.data.buffer);
     for (let i = 0; i < size; i++) colours[i] = 0xff000000 | (grey[i] * 0x010101);

@@ -6,7 +6,7 @@ from PIL import Image
 
 from node.audit.pictures import side_letters, to_png
 from node.audit.plots import fit_curves, fit_png
-from recon_core.types import Geometry
+from recon_core.types import Geometry, Turn
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,8 @@ from recon_core.types import Geometry
 )
 def test_the_letters_go_clockwise_from_the_top(right, down, letters):
     assert side_letters(Geometry((0, 0, 0), right, down, (1, 1), 5)) == letters.split()
-    assert side_letters(Geometry((0, 0, 0), down, right, (1, 1), 5, True)) == letters.split()
+    turn = Turn(transpose=True)
+    assert side_letters(Geometry((0, 0, 0), down, right, (1, 1), 5, turn)) == letters.split()
 
 
 def test_a_picture_takes_the_shape_of_its_field_of_view():

@@ -11,7 +11,7 @@ from node.console.app import ROUTES
 from node.console.logins import FREE_GUESSES
 from node.errors import NodeError
 from tests.certificates import make_certificate
-from tests.node.console.clinic import PASSWORD, Client, cut_short, fields_of
+from tests.node.console.clinic import PASSWORD, Client, Clinic, cut_short, fields_of
 from tests.node.running import HOST, Site, eventually
 from tests.node.scans import tiny_scan
 from tests.programs import free_port
@@ -174,7 +174,10 @@ def test_any_address_but_loopback_needs_tls_and_a_list_of_peers(tmp_path):
     assert "FAIL  console: cannot load the TLS files" in missing.run("check").out
 
 
-def test_a_console_that_is_blocked_frozen_or_killed_delays_no_scan(tmp_path, embedded_pacs):
+def test_a_console_that_is_blocked_frozen_or_killed_delays_no_scan(
+    tmp_path, embedded_pacs, monkeypatch
+):
+    monkeypatch.setattr("node.console.handle.LOOK_S", 1)
     certificate, key = make_certificate(tmp_path, "console")
     port = free_port()
     console = {"port": port, "tls": {"certificate": certificate, "key": key}}
@@ -188,13 +191,30 @@ def test_a_console_that_is_blocked_frozen_or_killed_delays_no_scan(tmp_path, emb
         site.deliver(tiny_scan(0))
         assert "console: cannot listen" in eventually(problems)[0]
         squatter.close()
-        first = eventually(lambda: node.console.process)
+        eventually(lambda: node.console.process)
         assert "There is no account yet" in client.get("/login").text
         assert [cookie.secure for cookie in client.cookies] == [True]
 
-        first.send_signal(signal.SIGSTOP)
-        site.deliver(tiny_scan(1))
-        first.kill()
-        second = eventually(lambda: node.console.process is not first and node.console.process)
-        assert client.get("/login").ok
-    assert second.poll() is not None
+        for number, fault in enumerate((signal.SIGSTOP, signal.SIGKILL), 1):
+            eventually(lambda: not node.console.problem)
+            (process := node.console.process).send_signal(fault)
+            site.deliver(tiny_scan(number))
+            eventually(lambda old=process: node.console.process not in (old, None))
+            assert client.get("/login").ok
+        last = node.console.process
+    assert last.poll() is not None
+
+
+def test_every_page_answers_on_postgresql_empty_and_with_a_scan(tmp_path, postgres, clinic):
+    site = Clinic(tmp_path, clinic.pacs, clinic.worklist, database=postgres.new_database())
+    pages = ["/", "/scans", "/scans?q=%00", "/export?format=csv", "/node", "/models", "/account"]
+    with site.inline():
+        client = Client(site.url, site.add_user("admin").upper())
+        assert [path for path in pages if not client.get(path).ok] == []
+        older, scan = (site.scan("held", protocol="ai", slices=1) for _ in range(2))
+        pages += [f"/scans/{scan['id']}{part}" for part in ("", "/assign", "/preview", "/report")]
+        pages.append(f"/node/drift?scanner=MR1&protocol={scan['protocol']}")
+        assert [path for path in pages if not client.get(path).ok] == []
+        listed = client.get(f"/scans?before={scan['id']}").text
+        assert older["protocol"] in listed and scan["protocol"] not in listed
+        assert client.get("/scans/%00").status_code == 404

@@ -306,10 +306,10 @@ def test_the_models_page_leads_to_the_scans_that_a_model_made(clinic, open_as):
 
 def test_an_admin_ends_a_login_and_changes_the_own_password(clinic, open_as):
     name, other = clinic.add_user("admin"), clinic.add_user("operator")
-    theirs, page = open_as(other), open_as(name, "/account")
+    theirs, page = open_as(other, "/scans"), open_as(name, "/account")
     elsewhere = Client(clinic.url, name)
     page.get_by_role("row", name=other).get_by_role("button", name="Disable").click()
-    expect(theirs.get_by_role("button", name="Log in")).to_be_visible()
+    expect(theirs.get_by_text("Your login has ended")).to_be_visible()
 
     page.get_by_label("Present password").fill(PASSWORD)
     page.get_by_label("New password").fill("quite another")
@@ -318,6 +318,7 @@ def test_an_admin_ends_a_login_and_changes_the_own_password(clinic, open_as):
     expect(page.get_by_text("Your password is changed")).to_be_visible()
     assert not elsewhere.is_in and elsewhere.log_in(name, "quite another").ok
     press(page, "Log out")
+    page.wait_for_url("/login")
     page.go_back()
     expect(page.get_by_role("button", name="Log in")).to_be_visible()
 
