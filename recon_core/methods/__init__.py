@@ -4,7 +4,7 @@ from pkgutil import resolve_name
 from typing import get_args
 
 from recon_core.methods.base import Reconstructor
-from recon_core.types import AI_METHODS, Denoising, InputError, Method, Options
+from recon_core.types import Denoising, InputError, Options
 
 RECONSTRUCTORS = {
     "biasrecon": "recon_core.methods.biasrecon.method:BiasRecon",
