@@ -13,12 +13,6 @@ JANE = "--patient-id", "00123", "--patient-name", "Doe^Jane"
 RICHARD = "--patient-id", "456", "--patient-name", "Roe^Richard"
 
 
-@pytest.fixture
-def site(tmp_path, pacs):
-    with CourierSite(tmp_path, pacs.address()) as site:
-        yield site
-
-
 def session_of(frame, registration="1_20_30", counter=1):
     return Protocol(frame_of_reference_uid=frame, measurement_id=f"{registration}_{counter}")
 
@@ -50,10 +44,10 @@ def test_one_assignment_covers_the_exam_and_no_other_scan(site, pacs):
     assert {image.FrameOfReferenceUID for image in pacs.datasets()} == {"1.2.3"}
 
 
-def test_scans_that_nothing_links_are_never_one_exam(site):
-    first, second = site.add(Identity()), site.add(Identity())
-    site.run("scan", "assign", first, *JANE, "--exam")
-    assert site.scan(second).state == "held"
+def test_scans_that_nothing_links_are_never_one_exam(idle):
+    first, second = idle.add(Identity()), idle.add(Identity())
+    idle.run("scan", "assign", first, *JANE, "--exam")
+    assert idle.scan(second).state == "held"
 
 
 def test_a_correction_issues_new_uids_and_says_what_to_remove(site, pacs):
@@ -97,12 +91,12 @@ def test_a_known_id_with_a_new_name_needs_an_override_once(site):
     site.reaches(site.add(married), "delivered")
 
 
-def test_a_patient_does_not_lift_the_hold_on_an_unknown_orientation(site):
-    scan = site.add(Identity())
-    with site.database.write() as session:
+def test_a_patient_does_not_lift_the_hold_on_an_unknown_orientation(idle):
+    scan = idle.add(Identity())
+    with idle.database.write() as session:
         session.get(Scan, scan).has_orientation = False
-    assert "is held" in site.run("scan", "assign", scan, *JANE).out
-    assert site.scan(scan).series == []
+    assert "is held" in idle.run("scan", "assign", scan, *JANE).out
+    assert idle.scan(scan).series == []
 
 
 def test_an_unfit_identifier_can_be_replaced(site):
@@ -127,10 +121,10 @@ def test_an_unfit_identifier_can_be_replaced(site):
         (("--patient-id", "12", "--name", "Anonymous"), 1),
     ],
 )
-def test_a_faulty_assignment_changes_nothing(site, options, status):
-    scan = site.add(Identity())
-    assert site.run("scan", "assign", scan, *options).status == status
-    assert site.scan(scan).identity.status == "held"
+def test_a_faulty_assignment_changes_nothing(idle, options, status):
+    scan = idle.add(Identity())
+    assert idle.run("scan", "assign", scan, *options).status == status
+    assert idle.scan(scan).identity.status == "held"
 
 
 @pytest.mark.parametrize(

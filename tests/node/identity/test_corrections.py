@@ -21,12 +21,6 @@ RICHARD = "--patient-id", "456", "--patient-name", "Roe^Richard"
 SAM = "--patient-id", "789", "--patient-name", "Poe^Sam"
 
 
-@pytest.fixture
-def site(tmp_path, pacs):
-    with CourierSite(tmp_path, pacs.address()) as site:
-        yield site
-
-
 def at(hour, minute=0, day=14, **more):
     return Protocol(series_date=date(2026, 3, day), series_time=time(hour, minute), **more)
 
@@ -51,11 +45,11 @@ def test_the_exams_later_scans_follow_its_correction_into_one_study(site, pacs):
     assert sorted(image.PatientID for image in pacs.datasets()) == ["00123"] * 6 + ["456"] * 18
 
 
-def test_an_exam_without_a_patient_is_named_once(site):
+def test_an_exam_without_a_patient_is_named_once(idle):
     session = Protocol(frame_of_reference_uid="1.2.3")
-    assign(site, site.add(Identity(), protocol=session), *RICHARD, "--exam")
-    stranger = site.add(Identity(), protocol=Protocol(frame_of_reference_uid="1.2.4"))
-    assert whose(site, site.add(Identity(), protocol=session), stranger) == ["456", "held"]
+    assign(idle, idle.add(Identity(), protocol=session), *RICHARD, "--exam")
+    stranger = idle.add(Identity(), protocol=Protocol(frame_of_reference_uid="1.2.4"))
+    assert whose(idle, idle.add(Identity(), protocol=session), stranger) == ["456", "held"]
 
 
 def test_a_cancelled_mate_is_corrected_too(site, pacs):
@@ -82,15 +76,15 @@ def test_a_duplicate_follows_its_original_without_exam(site, mark):
     assert whose(site, original, copy) == ["456", "456"]
 
 
-def test_without_exam_nothing_spreads_and_a_later_scan_is_held(site):
-    earlier, scan = site.add(), site.add()
-    assert earlier in assign(site, scan, *RICHARD)
-    later = site.add()
-    assert whose(site, earlier, scan, later) == ["00123", "456", "held"]
-    assert scan in site.scan(later).error
-    assert site.run("scan", "retry", later).status == 1
-    assign(site, scan, *RICHARD, "--exam")
-    assert whose(site, earlier, scan, later) == ["456"] * 3
+def test_without_exam_nothing_spreads_and_a_later_scan_is_held(idle):
+    earlier, scan = idle.add(), idle.add()
+    assert earlier in assign(idle, scan, *RICHARD)
+    later = idle.add()
+    assert whose(idle, earlier, scan, later) == ["00123", "456", "held"]
+    assert scan in idle.scan(later).error
+    assert idle.run("scan", "retry", later).status == 1
+    assign(idle, scan, *RICHARD, "--exam")
+    assert whose(idle, earlier, scan, later) == ["456"] * 3
 
 
 @pytest.mark.parametrize(
@@ -118,57 +112,57 @@ def test_the_real_owner_of_a_misused_order_is_never_made_somebody_else(site, sec
     assert len(site.reaches(known, "delivered").series) == 2
 
 
-def test_a_long_exam_is_covered_from_end_to_end(site):
-    scans = [site.add(protocol=at(hour, 30 * (hour % 2))) for hour in (9, 10)]
-    scans += [site.add(protocol=at(10, 50)), site.add(protocol=at(11, 40))]
-    assign(site, scans[-1], *RICHARD, "--exam")
-    assert whose(site, *scans) == ["456"] * 4
+def test_a_long_exam_is_covered_from_end_to_end(idle):
+    scans = [idle.add(protocol=at(hour, 30 * (hour % 2))) for hour in (9, 10)]
+    scans += [idle.add(protocol=at(10, 50)), idle.add(protocol=at(11, 40))]
+    assign(idle, scans[-1], *RICHARD, "--exam")
+    assert whose(idle, *scans) == ["456"] * 4
 
 
-def test_two_people_under_one_registration_stay_apart(site):
-    first, second, third = site.add(), site.add(), site.add()
-    assign(site, third, *SAM)
-    assign(site, first, *RICHARD, "--exam")
-    assert whose(site, first, second, third, site.add()) == ["456", "456", "789", "held"]
+def test_two_people_under_one_registration_stay_apart(idle):
+    first, second, third = idle.add(), idle.add(), idle.add()
+    assign(idle, third, *SAM)
+    assign(idle, first, *RICHARD, "--exam")
+    assert whose(idle, first, second, third, idle.add()) == ["456", "456", "789", "held"]
 
 
-def test_a_second_correction_overrules_the_first_for_later_scans(site):
-    scan = site.add()
-    assign(site, scan, *RICHARD, "--exam")
-    mate = site.add()
-    assign(site, scan, *SAM, "--exam")
-    assert whose(site, scan, mate, site.add()) == ["789"] * 3
+def test_a_second_correction_overrules_the_first_for_later_scans(idle):
+    scan = idle.add()
+    assign(idle, scan, *RICHARD, "--exam")
+    mate = idle.add()
+    assign(idle, scan, *SAM, "--exam")
+    assert whose(idle, scan, mate, idle.add()) == ["789"] * 3
 
 
-def test_a_mistyped_id_is_held_at_the_next_visit_but_its_owner_is_not(site):
+def test_a_mistyped_id_is_held_at_the_next_visit_but_its_owner_is_not(idle):
     mistyped = replace(PATIENT, patient_id="456")
-    assign(site, site.add(mistyped, protocol=at(9)), *JANE, "--exam")
-    again = site.add(mistyped, protocol=at(9, day=28))
-    owner = site.add(Identity("456", "Roe^Richard"), protocol=at(15))
-    assert whose(site, again, owner) == ["held", "456"]
+    assign(idle, idle.add(mistyped, protocol=at(9)), *JANE, "--exam")
+    again = idle.add(mistyped, protocol=at(9, day=28))
+    owner = idle.add(Identity("456", "Roe^Richard"), protocol=at(15))
+    assert whose(idle, again, owner) == ["held", "456"]
 
 
-def test_a_patient_who_was_picked_by_mistake_is_not_held_at_her_next_visit(site):
-    assign(site, site.add(protocol=at(9)), *RICHARD, "--exam")
-    assert whose(site, site.add(protocol=at(9, day=28))) == ["00123"]
+def test_a_patient_who_was_picked_by_mistake_is_not_held_at_her_next_visit(idle):
+    assign(idle, idle.add(protocol=at(9)), *RICHARD, "--exam")
+    assert whose(idle, idle.add(protocol=at(9, day=28))) == ["00123"]
 
 
-def test_a_frame_of_reference_that_a_converter_writes_into_every_file_links_nothing(site):
-    assign(site, site.add(Identity(), protocol=at(9, day=13, frame_of_reference_uid="1.2")), *SAM)
+def test_a_frame_of_reference_that_a_converter_writes_into_every_file_links_nothing(idle):
+    assign(idle, idle.add(Identity(), protocol=at(9, day=13, frame_of_reference_uid="1.2")), *SAM)
     same = at(9, frame_of_reference_uid="1.2")
-    assign(site, site.add(Identity(), protocol=same), *RICHARD, "--exam")
-    assert whose(site, site.add(Identity(), protocol=same)) == ["held"]
+    assign(idle, idle.add(Identity(), protocol=same), *RICHARD, "--exam")
+    assert whose(idle, idle.add(Identity(), protocol=same)) == ["held"]
 
 
-def test_an_override_covers_only_what_the_person_saw(site):
-    scan, operator = site.add(), Operator(site.settings, site.database, "Ann")
+def test_an_override_covers_only_what_the_person_saw(idle):
+    scan, operator = idle.add(), Operator(idle.settings, idle.database, "Ann")
     request = Request(typed={"patient_id": "456", "patient_name": "Roe^Richard"}, exam=True)
     seen = corrections.propose(operator, scan, request)
     assert [difference.field for difference in seen.differences] == ["patient ID", "name"]
-    mate = site.add()
+    mate = idle.add()
     with pytest.raises(StaleError):
         corrections.assign(operator, scan, request, seen=seen.version)
-    assert whose(site, scan, mate) == ["00123"] * 2
+    assert whose(idle, scan, mate) == ["00123"] * 2
     seen = corrections.propose(operator, scan, request)
     assert corrections.assign(operator, scan, request, seen=seen.version).covered == [scan, mate]
 

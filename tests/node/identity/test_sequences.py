@@ -165,7 +165,8 @@ class Day:
 
     def roll_back(self):
         """Only the database goes back, so the corrections are still to be found."""
-        if self.backup:
+        heads = (self.folder / part / "audit.head" for part in ("backup", "data"))
+        if self.backup and len({head.read_text() for head in heads}) > 1:
             self.site.database.close()
             (self.folder / "backup/audit.sqlite").replace(self.folder / "data/audit.sqlite")
             shutil.rmtree(self.folder / "backup")
