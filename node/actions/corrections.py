@@ -17,7 +17,7 @@ from node.actions.guards import Operator
 from node.errors import NodeError, StaleError
 from node.identity import deciding, settling
 from node.identity.assignments import Assignment, keep_assignment
-from node.identity.exam import Header, Link, identity_from_json, link, relatives
+from node.identity.exam import Link, RecordedHeader, identity_from_json, link, relatives
 from node.identity.matching import (
     ILLEGIBLE,
     Difference,
@@ -176,9 +176,9 @@ def exam_mates(session: Session, scan: Scan, patient_id: str | None = None) -> l
     Args:
         patient_id: Whom the correction names, if not the scan's present patient.
     """
-    own, header = identity_row(scan), Header.of(identity_row(scan))
+    own, header = identity_row(scan), RecordedHeader.of(identity_row(scan))
     patient_id = patient_id or own.patient_id or header.patient_id
-    related = {row: Header.of(row) for _, row in relatives(session, own)}
+    related = {row: RecordedHeader.of(row) for _, row in relatives(session, own)}
     found, reached = [], [header]
     for member in reached:
         for row in [row for row, other in related.items() if link(member, other) == Link.CERTAIN]:
@@ -209,7 +209,7 @@ def _propose(
     session: Session, scan: Scan, request: Request, orders: Sequence[Order], outage: str | None
 ) -> Proposal:
     row = identity_row(scan)
-    header = Header.of(row).identity
+    header = RecordedHeader.of(row).identity
     if request.order:
         order = _choose(orders, request.order.strip())
         identity, doubts = with_order(header, order.identity), _doubts_of_order(header, order)
@@ -327,7 +327,7 @@ def _typed_identity(
     session: Session, row: ScanIdentity, typed: dict[str, Any], orders: Sequence[Order]
 ) -> Identity:
     """Typed fields, completed by what is known of the scan, unless that was of somebody else."""
-    header, patient_id = Header.of(row), typed["patient_id"]
+    header, patient_id = RecordedHeader.of(row), typed["patient_id"]
     known = identity_from_json(row.identity) if row.patient_id == patient_id else header.identity
     is_other_id = not is_stand_in(known.patient_id) and known.patient_id != patient_id
     if is_other_id or are_strangers(known.patient_name, typed["patient_name"]):
@@ -351,10 +351,12 @@ def _typed_identity(
     return identity
 
 
-def _read(operator: Operator, key: str) -> tuple[Header, list[Order]]:
+def _read(operator: Operator, key: str) -> tuple[RecordedHeader, list[Order]]:
     with operator.database.read() as session:
         row = identity_row(find_scan(session, key))
-        return Header.of(row), remembered([*(one for _, one in relatives(session, row)), row])
+        return RecordedHeader.of(row), remembered(
+            [*(one for _, one in relatives(session, row)), row]
+        )
 
 
 def _orders_for(operator: Operator, key: str, request: Request) -> tuple[list[Order], str | None]:
@@ -372,7 +374,7 @@ def _orders_for(operator: Operator, key: str, request: Request) -> tuple[list[Or
     return gather(settings, earlier, queries)
 
 
-def _unlikeliness(header: Header, order: Order) -> tuple[object, ...]:
+def _unlikeliness(header: RecordedHeader, order: Order) -> tuple[object, ...]:
     name = compare_names(header.identity.patient_name, order.identity.patient_name)
     distance = abs(order.start - header.began).total_seconds() if order.start else float("inf")
     return (

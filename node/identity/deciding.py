@@ -10,8 +10,8 @@ from adapters.pacs.worklist import Order
 from adapters.scan import Identity, RefusedError
 from node.identity.assignments import forgotten_assignment
 from node.identity.exam import (
-    Header,
     Link,
+    RecordedHeader,
     identity_from_json,
     patient_key,
     relatives,
@@ -74,7 +74,7 @@ def decide(
     if recall(session, settings, scan):
         return
     row = identity_row(scan)
-    header, related = Header.of(row), relatives(session, row)
+    header, related = RecordedHeader.of(row), relatives(session, row)
     try:
         for _, other in related:
             if forgotten_assignment(session, settings.data_dir, other.scan_id):
@@ -111,8 +111,8 @@ def copies(session: Session, scan: Scan) -> list[ScanIdentity]:
         if value:
             is_same |= column == value
     rows = session.scalars(select(ScanIdentity).join(Scan).where(is_same, Scan.id != scan.id))
-    said = Header.of(identity_row(scan)).identity
-    return [row for row in rows if Header.of(row).identity == said]
+    said = RecordedHeader.of(identity_row(scan)).identity
+    return [row for row in rows if RecordedHeader.of(row).identity == said]
 
 
 def exams_assignment(related: Relatives) -> Identity | None:
@@ -131,7 +131,9 @@ def contradicts(assigned: ScanIdentity, row: ScanIdentity, identity: Identity) -
     theirs = identity_from_json(assigned.identity)
     if theirs.patient_id != identity.patient_id or personal_differences(theirs, identity):
         return True
-    is_one_entry = order_of(Header.of(assigned).identity) == order_of(Header.of(row).identity)
+    is_one_entry = order_of(RecordedHeader.of(assigned).identity) == order_of(
+        RecordedHeader.of(row).identity
+    )
     return is_one_entry and order_of(theirs) != order_of(identity)
 
 
@@ -158,7 +160,9 @@ def known_patient_doubt(
     return None
 
 
-def _exams_orders(header: Header, orders: Sequence[Order], related: Relatives) -> Sequence[Order]:
+def _exams_orders(
+    header: RecordedHeader, orders: Sequence[Order], related: Relatives
+) -> Sequence[Order]:
     """A worklist often drops an order as soon as its exam has begun."""
     for link, row in reversed(related):
         is_ordered = row.source == "worklist" and row.status == IdentityState.SETTLED
@@ -167,7 +171,7 @@ def _exams_orders(header: Header, orders: Sequence[Order], related: Relatives) -
     return orders
 
 
-def _check_no_rival_left(header: Header, gone: Sequence[Order]) -> None:
+def _check_no_rival_left(header: RecordedHeader, gone: Sequence[Order]) -> None:
     """Of two orders, the one that leaves the worklist may be the very one that was begun."""
     if any(fits(header, order) for order in gone):
         raise DoubtError("another order that fits the scan has left the worklist during its exam")
@@ -177,9 +181,9 @@ def _check_not_overruled(
     session: Session, row: ScanIdentity, identity: Identity, related: Relatives
 ) -> None:
     """The header is not to be trusted where an operator has overruled one like it."""
-    began = Header.of(row).began
+    began = RecordedHeader.of(row).began
     assigned = [(link, other) for link, other in reversed(related) if _is_assigned(other)]
-    assigned.sort(key=lambda pair: abs(Header.of(pair[1]).began - began))
+    assigned.sort(key=lambda pair: abs(RecordedHeader.of(pair[1]).began - began))
     certain = [other for link, other in assigned if link == Link.CERTAIN]
     for other in certain or [other for _, other in assigned[:1]]:
         if contradicts(other, row, identity):
@@ -195,7 +199,7 @@ def _check_not_overruled(
 
 
 def _check_measurement_is_its_own(
-    session: Session, scan: Scan, header: Header, identity: Identity
+    session: Session, scan: Scan, header: RecordedHeader, identity: Identity
 ) -> None:
     """A console can change a patient and export the data again. Only Siemens' ids show that."""
     if not header.registration:
@@ -215,7 +219,7 @@ def _check_measurement_is_its_own(
         raise DoubtError(f"scan {other} is the same measurement, and has another patient")
 
 
-def _check_frame_is_its_own(session: Session, header: Header, identity: Identity) -> None:
+def _check_frame_is_its_own(session: Session, header: RecordedHeader, identity: Identity) -> None:
     """Some converters write one frame of reference into every file, which then links nothing."""
     frame = header.protocol.frame_of_reference_uid
     others = select(ScanIdentity).filter_by(frame_uid=frame)

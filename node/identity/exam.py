@@ -32,7 +32,7 @@ class Link(IntEnum):
     CERTAIN = 3
 
 
-class Header(BaseModel, frozen=True):
+class RecordedHeader(BaseModel, frozen=True):
     """A scan's header. Times are local.
 
     Attributes:
@@ -46,7 +46,7 @@ class Header(BaseModel, frozen=True):
     arrived: datetime
 
     @classmethod
-    def of(cls, row: ScanIdentity) -> "Header":
+    def of(cls, row: ScanIdentity) -> "RecordedHeader":
         return cls.model_validate(row.header)
 
     @property
@@ -86,7 +86,9 @@ def register(
         return
     arrived = scan.received_at.astimezone().replace(tzinfo=None)
     day = identity.study_date or protocol.series_date or arrived.date()
-    header = Header(identity=identity, scanner=scanner, protocol=protocol, day=day, arrived=arrived)
+    header = RecordedHeader(
+        identity=identity, scanner=scanner, protocol=protocol, day=day, arrived=arrived
+    )
     scan.identity = ScanIdentity(
         header=header.model_dump(mode="json"),
         header_key=patient_key(header.patient_id),
@@ -108,7 +110,7 @@ def patient_key(patient_id: str) -> str:
     return unicodedata.normalize("NFKC", patient_id).casefold().strip()[:64]
 
 
-def exam_key(scan_id: str, header: Header, identity: Identity) -> str:
+def exam_key(scan_id: str, header: RecordedHeader, identity: Identity) -> str:
     """A UID that the scans of one exam share under this identity, and no scans of two patients.
 
     A visit is one scanner on one day and, where the scanner numbers them, one registration. With a
@@ -130,7 +132,7 @@ def exam_key(scan_id: str, header: Header, identity: Identity) -> str:
 
 def relatives(session: Session, row: ScanIdentity) -> list[tuple[Link, ScanIdentity]]:
     """The scans that may be of the same exam, in the order of their last change."""
-    header = Header.of(row)
+    header = RecordedHeader.of(row)
     is_near = ScanIdentity.exam_key == row.exam_key
     if row.header_key:
         eve = date.fromordinal(max(header.day.toordinal() - 1, 1))
@@ -139,11 +141,11 @@ def relatives(session: Session, row: ScanIdentity) -> list[tuple[Link, ScanIdent
         is_near |= (ScanIdentity.header_key == row.header_key) & (is_recent | is_assigned)
     near = select(ScanIdentity).where(is_near, ScanIdentity.scan_id != row.scan_id)
     others = session.scalars(near.order_by(ScanIdentity.updated_at))
-    linked = ((link(header, Header.of(other)), other) for other in others)
+    linked = ((link(header, RecordedHeader.of(other)), other) for other in others)
     return [(strength, other) for strength, other in linked if strength]
 
 
-def link(one: Header, other: Header) -> Link:
+def link(one: RecordedHeader, other: RecordedHeader) -> Link:
     """For two headers that name one patient ID or, without one, have one `exam_key`."""
     ours, theirs = one.identity, other.identity
     # A time that does not move on is the study's, and says nothing of a pause.
@@ -160,7 +162,7 @@ def link(one: Header, other: Header) -> Link:
     return Link.REPOSITIONED if len(frames) > 1 and not one.registration else Link.CERTAIN
 
 
-def _setting(header: Header) -> tuple[object, ...]:
+def _setting(header: RecordedHeader) -> tuple[object, ...]:
     """What stays the same throughout an exam."""
     said = header.identity
     patient = said.patient_id, said.birth_date, said.sex, said.weight_kg

@@ -8,7 +8,7 @@ from adapters.dicom import text
 from adapters.pacs.worklist import Order
 from adapters.scan import Identity
 from node.errors import NodeError
-from node.identity.exam import Header
+from node.identity.exam import RecordedHeader
 from node.identity.names import Agreement, compare_names, is_stand_in
 
 ILLEGIBLE = "the order's text cannot be read for certain; set worklist.character_set"
@@ -28,7 +28,7 @@ class Difference:
 
 
 @dataclass(frozen=True)
-class Rule:
+class Criterion:
     """One row of the worklist rule.
 
     Attributes:
@@ -37,26 +37,26 @@ class Rule:
     """
 
     subject: str
-    keeps: Callable[[Header, Order, Sequence[Order]], bool]
+    keeps: Callable[[RecordedHeader, Order, Sequence[Order]], bool]
     doubt: str
 
 
-def _has_accession(header: Header, order: Order, _: Sequence[Order]) -> bool:
+def _has_accession(header: RecordedHeader, order: Order, _: Sequence[Order]) -> bool:
     return header.identity.accession in ("", order.identity.accession)
 
 
-def _has_study_uid(header: Header, order: Order, _: Sequence[Order]) -> bool:
+def _has_study_uid(header: RecordedHeader, order: Order, _: Sequence[Order]) -> bool:
     return len({header.identity.study_uid, order.identity.study_uid} - {""}) < 2
 
 
-def _is_due(header: Header, order: Order, orders: Sequence[Order]) -> bool:
+def _is_due(header: RecordedHeader, order: Order, orders: Sequence[Order]) -> bool:
     """A patient may come early or late, but an old registration may also be used again."""
     if any(one.day == header.day and not one.is_cancelled for one in orders):
         return order.day == header.day
     return order.day == header.day or (_is_named(header, order) and not order.is_completed)
 
 
-def _is_open(header: Header, order: Order, orders: Sequence[Order]) -> bool:
+def _is_open(header: RecordedHeader, order: Order, orders: Sequence[Order]) -> bool:
     """Raw data may arrive after its order was completed, when the patient's next one is open."""
     if order.is_cancelled:
         return False
@@ -68,15 +68,15 @@ def _is_open(header: Header, order: Order, orders: Sequence[Order]) -> bool:
     )
 
 
-def _is_alone(_: Header, order: Order, orders: Sequence[Order]) -> bool:
+def _is_alone(_: RecordedHeader, order: Order, orders: Sequence[Order]) -> bool:
     return all(one.identity == order.identity for one in orders)
 
 
-def _is_legible(header: Header, order: Order, _: Sequence[Order]) -> bool:
+def _is_legible(header: RecordedHeader, order: Order, _: Sequence[Order]) -> bool:
     return is_legible(header.identity, order)
 
 
-def _has_name(header: Header, order: Order, _: Sequence[Order]) -> bool:
+def _has_name(header: RecordedHeader, order: Order, _: Sequence[Order]) -> bool:
     """One slip in an ID finds a stranger's order, and a twin has the same birth date."""
     if (
         compare_names(header.identity.patient_name, order.identity.patient_name)
@@ -86,7 +86,7 @@ def _has_name(header: Header, order: Order, _: Sequence[Order]) -> bool:
     return is_one_name(header.identity, order.identity, _is_named(header, order))
 
 
-def _agrees_in(field: str) -> Callable[[Header, Order, Sequence[Order]], bool]:
+def _agrees_in(field: str) -> Callable[[RecordedHeader, Order, Sequence[Order]], bool]:
     return lambda header, order, _: all(
         difference.field != field for difference in differences(header.identity, order.identity)
     )
@@ -95,16 +95,16 @@ def _agrees_in(field: str) -> Callable[[Header, Order, Sequence[Order]], bool]:
 _NONE = "the worklist has no order for the scan's patient ID"
 _OTHER = "the worklist's order has another"
 WORKLIST_RULE = (
-    Rule("Accession number", _has_accession, f"{_NONE} and accession number"),
-    Rule("Study UID", _has_study_uid, f"{_NONE} and study UID"),
-    Rule("Date", _is_due, f"{_NONE} on the scan's day"),
-    Rule("Status", _is_open, "the order that fits the scan is cancelled or completed"),
-    Rule("Count", _is_alone, "the worklist has {count} orders that fit the scan"),
-    Rule("Text", _is_legible, ILLEGIBLE),
-    Rule("Birth date", _agrees_in("birth date"), f"{_OTHER} birth date than the scan"),
-    Rule("Sex", _agrees_in("sex"), f"{_OTHER} sex than the scan"),
-    Rule("Issuer", _agrees_in("issuer"), f"{_OTHER} issuer of the patient ID than the scan"),
-    Rule("Name", _has_name, "the patient's name differs from the order's, or is incomplete"),
+    Criterion("Accession number", _has_accession, f"{_NONE} and accession number"),
+    Criterion("Study UID", _has_study_uid, f"{_NONE} and study UID"),
+    Criterion("Date", _is_due, f"{_NONE} on the scan's day"),
+    Criterion("Status", _is_open, "the order that fits the scan is cancelled or completed"),
+    Criterion("Count", _is_alone, "the worklist has {count} orders that fit the scan"),
+    Criterion("Text", _is_legible, ILLEGIBLE),
+    Criterion("Birth date", _agrees_in("birth date"), f"{_OTHER} birth date than the scan"),
+    Criterion("Sex", _agrees_in("sex"), f"{_OTHER} sex than the scan"),
+    Criterion("Issuer", _agrees_in("issuer"), f"{_OTHER} issuer of the patient ID than the scan"),
+    Criterion("Name", _has_name, "the patient's name differs from the order's, or is incomplete"),
 )
 """The orders of the scan's patient ID go through these rows in turn, and one must be left."""
 
@@ -121,23 +121,23 @@ def check_header(header: Identity, has_worklist: bool) -> None:
     check_characters(header)
 
 
-def from_orders(header: Header, orders: Sequence[Order]) -> Identity:
+def from_orders(header: RecordedHeader, orders: Sequence[Order]) -> Identity:
     """The identity that the one fitting order gives. `orders` are those of the header's ID."""
     if not orders:
         raise DoubtError(_NONE)
-    for rule in WORKLIST_RULE:
+    for criterion in WORKLIST_RULE:
         count = len({order.identity for order in orders})
-        orders = [order for order in orders if rule.keeps(header, order, orders)]
+        orders = [order for order in orders if criterion.keeps(header, order, orders)]
         if not orders:
-            raise DoubtError(rule.doubt.format(count=count))
+            raise DoubtError(criterion.doubt.format(count=count))
     identity = with_order(header.identity, orders[0].identity)
     check_characters(identity)
     return identity
 
 
-def fits(header: Header, order: Order) -> bool:
+def fits(header: RecordedHeader, order: Order) -> bool:
     """Whether the order would be taken if it were the only one."""
-    return all(rule.keeps(header, order, [order]) for rule in WORKLIST_RULE)
+    return all(criterion.keeps(header, order, [order]) for criterion in WORKLIST_RULE)
 
 
 def with_order(header: Identity, order: Identity) -> Identity:
@@ -156,7 +156,9 @@ def with_order(header: Identity, order: Identity) -> Identity:
     )
 
 
-def with_exams_order(header: Header, orders: Sequence[Order], taken: Identity) -> list[Order]:
+def with_exams_order(
+    header: RecordedHeader, orders: Sequence[Order], taken: Identity
+) -> list[Order]:
     """The order that an exam began under stays open for it, unless somebody cancels it."""
     listed = [order for order in orders if _is_same_order(order.identity, taken)]
     today = text.day(header.day)
@@ -218,7 +220,7 @@ def check_characters(identity: Identity) -> None:
         raise DoubtError("the patient's name holds a damaged character")
 
 
-def _is_named(header: Header, order: Order) -> bool:
+def _is_named(header: RecordedHeader, order: Order) -> bool:
     """Whether the header itself carries the order's accession number or study UID."""
     ours, theirs = header.identity, order.identity
     pairs = (ours.accession, theirs.accession), (ours.study_uid, theirs.study_uid)

@@ -10,7 +10,7 @@ from adapters.dicom.text import check_identity
 from adapters.pacs.peer import PeerError
 from adapters.pacs.worklist import Order, find_orders
 from adapters.scan import Identity, RefusedError
-from node.identity.exam import Header
+from node.identity.exam import RecordedHeader
 from node.peers import dicom_peer
 from node.records.tables import ScanIdentity
 from node.settings.file import Settings
@@ -39,7 +39,7 @@ def ask(
     )
 
 
-def queries_for(header: Header) -> list[Query]:
+def queries_for(header: RecordedHeader) -> list[Query]:
     """For the orders of the scan's patient ID, if it has one, and for those of its day."""
     by_id = [{"patient_id": header.patient_id}] if header.patient_id else []
     return [*by_id, {"day": header.day}]

@@ -10,7 +10,7 @@ from adapters.pacs.peer import PeerError, RejectedError, UnreachableError
 from adapters.pacs.worklist import Order
 from node.errors import DatabaseError
 from node.identity.deciding import decide, exams_assignment
-from node.identity.exam import Header, relatives
+from node.identity.exam import RecordedHeader, relatives
 from node.identity.orders import ask, queries_for, remember
 from node.identity.settling import hold, identity_row
 from node.records.database import Database
@@ -61,7 +61,7 @@ class Resolver:
                 )
 
     def _identify(self, row: ScanIdentity) -> None:
-        header = Header.of(row)
+        header = RecordedHeader.of(row)
         try:
             if self._outage:
                 raise self._outage

@@ -9,8 +9,8 @@ from adapters.dicom.text import check_identity
 from adapters.dicom.uids import derive_uid, is_uid
 from adapters.scan import Identity
 from node.identity.exam import (
-    Header,
     Link,
+    RecordedHeader,
     exam_key,
     identity_from_json,
     identity_to_json,
@@ -96,7 +96,7 @@ def order_of(identity: Identity) -> tuple[str, str]:
 
 def _file_under(session: Session, scan: Scan, identity: Identity, actor: str | None) -> None:
     row = identity_row(scan)
-    header = Header.of(row)
+    header = RecordedHeader.of(row)
     study_uid = identity.study_uid or _made_study_uid(session, row, header, identity)
     if is_anothers_study(session, study_uid, identity.patient_id):
         raise DoubtError("the study UID belongs to another patient ID")
@@ -122,7 +122,9 @@ def _file_under(session: Session, scan: Scan, identity: Identity, actor: str | N
     scan.patient_name, scan.accession = identity.patient_name, identity.accession
 
 
-def _made_study_uid(session: Session, row: ScanIdentity, header: Header, identity: Identity) -> str:
+def _made_study_uid(
+    session: Session, row: ScanIdentity, header: RecordedHeader, identity: Identity
+) -> str:
     """An exam keeps its study past midnight, and whichever way its patient's name is spelt."""
     for link, other in relatives(session, row):
         theirs = identity_from_json(other.identity)
@@ -155,7 +157,9 @@ def _withdraw(session: Session, scan: Scan, actor: str | None) -> None:
         record(session, scan.id, "withdrawn", {"remove": listed}, actor)
 
 
-def _frame_uid(session: Session, scan: Scan, header: Header, patient_id: str, study: str) -> str:
+def _frame_uid(
+    session: Session, scan: Scan, header: RecordedHeader, patient_id: str, study: str
+) -> str:
     """The scanner's own where the coordinates are its own, so that viewers link its images."""
     own, table = header.protocol.frame_of_reference_uid, header.protocol.table_position_mm
     if not own:

@@ -15,7 +15,7 @@ from node.actions.guards import Operator
 from node.actions.removals import confirm, find_removals, open_removals
 from node.cli.options import By, Config, ScanId, actor
 from node.errors import NodeError
-from node.identity.exam import Header, identity_from_json
+from node.identity.exam import RecordedHeader, identity_from_json
 from node.identity.settling import identity_row
 from node.records.database import Database
 from node.records.search import find_scan
@@ -116,7 +116,7 @@ def _show_choices(operator: Operator, scan_id: str) -> None:
     _warn_of(found.outage)
     arrival = f"{scan.received_at.astimezone():%Y-%m-%d %H:%M}"
     _say(f"Scan {scan.id} is {scan.state}. {arrival}, {scan.scanner}, {scan.protocol}")
-    _say(f"Its header says: {describe(Header.of(row).identity)}")
+    _say(f"Its header says: {describe(RecordedHeader.of(row).identity)}")
     if row.status == IdentityState.SETTLED:
         _say(f"Its patient, by the {row.source}: {describe(identity_from_json(row.identity))}")
     elif row.reason:

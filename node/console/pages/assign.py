@@ -15,7 +15,7 @@ from node.actions.corrections import NeedsOverrideError, Request
 from node.console.visit import Visit
 from node.console.wording import day, person, sentence
 from node.errors import NodeError
-from node.identity.exam import Header, identity_from_json
+from node.identity.exam import RecordedHeader, identity_from_json
 from node.identity.settling import identity_row
 from node.records.deliveries import current_deliveries
 from node.records.tables import Scan
@@ -122,7 +122,7 @@ def _facts(scan: Scan) -> dict[str, Any]:
     return {
         "scan": scan,
         "reason": row.reason,
-        "header": _details(Header.of(row).identity),
+        "header": _details(RecordedHeader.of(row).identity),
         "filed": _details(identity_from_json(row.identity)) if row.identity else None,
     }
 

@@ -7,7 +7,7 @@ import pytest
 
 from adapters.pacs.worklist import Order
 from adapters.scan import Identity, Protocol, Scanner
-from node.identity.exam import Header
+from node.identity.exam import RecordedHeader
 from node.identity.matching import WORKLIST_RULE, DoubtError, differences, from_orders
 
 BORN = date(1980, 2, 29)
@@ -24,7 +24,7 @@ def match(*orders, **said):
     identity = Identity(**{"patient_id": "00123", "patient_name": JANE.patient_name} | said)
     arrived = datetime(2026, 3, 14, 15)
     parts = {"scanner": Scanner(), "protocol": Protocol(), "day": arrived.date()}
-    return from_orders(Header(identity=identity, arrived=arrived, **parts), orders)
+    return from_orders(RecordedHeader(identity=identity, arrived=arrived, **parts), orders)
 
 
 @pytest.mark.parametrize(
