@@ -72,13 +72,14 @@ def drift_png(points: Sequence[Row[Any]]) -> bytes:
     times = np.array(local, "datetime64[ms]")
     values = {name: np.array([getattr(p, name) for p in points], float) for name in MEASURES}
     names = [name for name in MEASURES if np.isfinite(values[name]).any()] or [*MEASURES][:1]
+    size = 9 if len(points) < 100 else 5
     columns = min(2, len(names))
     rows = -(-len(names) // columns)
-    with _figure(11, 2.2 * rows) as figure:
+    with _figure(9.5, 2.1 * rows) as figure:
         for number, name in enumerate(names, 1):
             axes = figure.add_subplot(rows, columns, number)
             is_odd = np.array([name in point.outliers for point in points])
-            axes.plot(times[~is_odd], values[name][~is_odd], ".", markersize=6, **_WHOLE_MARKERS)
+            axes.plot(times[~is_odd], values[name][~is_odd], ".", markersize=size, **_WHOLE_MARKERS)
             axes.plot(times[is_odd], values[name][is_odd], "X", color=_ALARM, **_WHOLE_MARKERS)
             axes.set_title(MEASURES[name].title)
             axes.set_ylim(0, 1.15 * np.nanmax(values[name], initial=0) or 1)

@@ -86,6 +86,8 @@ def _add_use(session: Session, entries: dict[str, ModelUse]) -> None:
 
 
 def _plain(value: object) -> object:
+    if isinstance(value, str) and len(value) == 64:
+        return f"{value[:12]}…"
     if isinstance(value, list):
         return ", ".join(map(str, value))
     return f"{value:,}" if type(value) is int else value
