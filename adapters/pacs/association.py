@@ -125,6 +125,7 @@ class Association(pynetdicom.Association):
         if not self.is_established:
             raise self._refusal()
         if any(context.transfer_syntax[0] not in syntaxes for context in self.accepted_contexts):
+            self.acse.send_abort(0)
             raise UnreachableError(f"{self.peer.ae_title} chose a syntax that was not offered")
 
     def _refusal(self) -> PeerError:
