@@ -38,7 +38,7 @@ from node.worker.messages import (
     Priority,
     Progress,
 )
-from node.worker.schedule import Schedule
+from node.worker.schedule import QueueOrder
 from recon_core.types import Method
 
 log = logging.getLogger(__name__)
@@ -71,7 +71,7 @@ class Dispatcher(Stage):
         self._worker = worker
         self._wake_courier = wake_courier
         self._attempt: _Attempt | None = None
-        self._schedule = Schedule()
+        self._schedule = QueueOrder()
 
     @property
     def postponed(self) -> str | None:

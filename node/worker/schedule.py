@@ -9,7 +9,7 @@ from node.worker.messages import Postponed, Priority
 log = logging.getLogger(__name__)
 
 
-class Schedule:
+class QueueOrder:
     """Urgent scans go first, with the measurements that they need. Otherwise the order is kept.
 
     A fault that concerns every scan pauses the whole queue. After any other fault the scan is set

@@ -15,9 +15,9 @@ HOST = "127.0.0.1"
 
 
 def dask_setup(worker):
-    from recon_core import reconstruction
+    from recon_core import jobs, reconstruction
 
-    solve, load = reconstruction._solve_within_memory, reconstruction.load_method
+    solve, load = jobs._by_each_method, reconstruction.load_method
     weights = Path("weights.safetensors").absolute()
 
     def noting(*arguments):
@@ -27,8 +27,8 @@ def dask_setup(worker):
             threading.Event().wait()
         return solve(*arguments)
 
-    reconstruction._solve_within_memory = noting
-    reconstruction.load_method = lambda o: load(
+    jobs._by_each_method = noting
+    jobs.load_method = reconstruction.load_method = lambda o: load(
         replace(o, model=weights) if weights.exists() else o
     )
 

@@ -4,7 +4,7 @@ from adapters.scan import Protocol
 from node.records.spool import Origin, Spool
 from node.service import Service
 from node.worker.messages import Postponed, Progress
-from node.worker.schedule import Schedule
+from node.worker.schedule import QueueOrder
 from tests.node.running import InlineWorker, Site, eventually, uids_in
 from tests.node.scans import tiny_scan
 
@@ -36,7 +36,7 @@ def test_urgent_scans_go_first_with_the_measurements_that_they_need(tmp_path, em
 def test_scans_that_were_set_aside_take_turns_after_all_others(monkeypatch):
     clock = [0]
     monkeypatch.setattr("node.stage.time", SimpleNamespace(monotonic=lambda: clock[0]))
-    schedule, fault = Schedule(), Postponed("unreadable", others_may_pass=True)
+    schedule, fault = QueueOrder(), Postponed("unreadable", others_may_pass=True)
     for scan_id in "ab":
         assert schedule.choose("abc") == scan_id
         schedule.postpone(fault, scan_id)
