@@ -120,7 +120,7 @@ def _adapt(reader: Reader, options: Options) -> Adaptation:
     if not runs:
         return Adaptation(noise_level=0.0)
     probe = reader.read(*batching.probe(reader, runs, method.neighbours))
-    with torch_threads(threads_per_job(1, reader.pixels)):
+    with torch_threads(1):  # On its small strips, threads mostly wait for each other.
         return method.adapt(probe, sum(run.images for run in runs))
 
 

@@ -8,6 +8,7 @@ import pydicom
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from recon_core.physics.fourier import to_image
 from recon_core.types import ComplexArray
 
 Images = NDArray[np.floating]
@@ -44,8 +45,7 @@ def draw_comparison(
 
 
 def _root_sum_of_squares(kspace: ComplexArray) -> Images:
-    coils = np.fft.ifft2(np.fft.ifftshift(kspace, (-2, -1)), norm="ortho")
-    return np.fft.fftshift(np.linalg.norm(coils, axis=1), (-2, -1))
+    return np.linalg.norm(to_image(kspace), axis=1)
 
 
 def _series_in(pacs: Path) -> dict[str, Images]:

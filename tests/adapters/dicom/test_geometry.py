@@ -2,8 +2,11 @@
 
 import io
 import subprocess
+from dataclasses import replace
+from datetime import time
 
 import matplotlib.image
+import nibabel
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
@@ -12,8 +15,9 @@ from adapters.dicom.geometry import first_pixel
 from adapters.dicom.series import write_series
 from adapters.pacs.peer import Peer
 from adapters.pacs.store import store
+from adapters.scan import Protocol
 from recon_core.types import Frame, Geometry
-from tests.images import PATIENT, make_images
+from tests.images import AXIAL, PATIENT, make_images
 from tests.peers import HOST, Orthanc
 from tests.programs import require
 
@@ -53,6 +57,23 @@ def test_dcm2niix_finds_a_dot_in_its_true_place(tmp_path, seed):
     found = to_lps @ [*np.unravel_index(voxels.argmax(), voxels.shape)[::-1], 1]
     down, along = (row - shape[1] // 2) * spacing[0], (column - shape[2] // 2) * spacing[1]
     np.testing.assert_allclose(found, centres[index] + down * phase + along * read, atol=0.01)
+
+
+def test_dcm2niix_reads_a_dynamic_series_with_its_timing(tmp_path):
+    frames = [
+        Frame(replace(AXIAL, centre=(0, 0, 4 * z)), repetition=n, elapsed_s=10.0 * n)
+        for n in range(3)
+        for z in range(2)
+    ]
+    protocol = Protocol("dce", start_time=time(10), repetition_time_ms=5)
+    write_series(
+        make_images((6, 8, 8), frames=frames, protocol=protocol), PATIENT, tmp_path, source="a"
+    )
+    subprocess.run(
+        [require("dcm2niix"), "-z", "n", "-f", "dce", tmp_path], check=True, capture_output=True
+    )
+    volume = nibabel.load(tmp_path / "dce.nii")
+    assert (volume.shape, volume.header.get_zooms()[3]) == ((8, 8, 2, 3), 10)
 
 
 def test_orthanc_shows_the_images_in_order_and_the_right_way_up(tmp_path):
