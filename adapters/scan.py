@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import date, time
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,9 @@ from recon_core.types import Measurements, Vector
 if TYPE_CHECKING:
     from recon_core.finishing.distortion import GradientCoil
     from recon_core.finishing.shading import Prescan
+
+Spokes = Literal["uniform-180", "uniform-360", "golden", "small-golden"]
+"""The order of a radial scan's angles."""
 
 
 class RefusedError(ValueError):

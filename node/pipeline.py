@@ -14,15 +14,24 @@ from numpy.typing import NDArray
 import recon_core
 from adapters.dicom.images import ImageSeries
 from adapters.dicom.names import DEFAULT_TEMPLATE
-from adapters.mrd.header import parse_header
+from adapters.mrd.header import Header, parse_header
 from adapters.mrd.io.files import open_file, read_file_header
 from adapters.mrd.limits import DEFAULT_LIMITS, Limits
 from adapters.mrd.noise import NoiseStore
 from adapters.mrd.prescan import PrescanStore
 from adapters.mrd.reader import read_scan
-from adapters.scan import Acquisition, CheckedScan, Identity, Protocol, RefusedError, Scanner
+from adapters.scan import (
+    Acquisition,
+    CheckedScan,
+    Identity,
+    Protocol,
+    RefusedError,
+    Scanner,
+    Spokes,
+)
+from node.settings.delivery import Rule, rule_for
 from node.settings.intake import ScannerEntry
-from node.settings.scanners import conventions_for
+from node.settings.scanners import conventions_for, scanner_name
 from recon_core.finishing import finish
 from recon_core.finishing.components import add_phase, take_magnitude
 from recon_core.finishing.diffusion import measure_diffusion
@@ -92,6 +101,7 @@ def open_scan(
     path: Path,
     *,
     scanners: Sequence[ScannerEntry] = (),
+    rules: Sequence[Rule] = (),
     limits: Limits = DEFAULT_LIMITS,
     noise_dir: Path | None = None,
     scratch_dir: Path | None = None,
@@ -112,11 +122,16 @@ def open_scan(
             header = parse_header(raw.xml)
             store.take_from(raw, header, limits)
             prescans.take_from(raw, header)
+
+    def spokes(header: Header) -> Spokes | None:
+        return rule_for(rules, scanner_name(scanners, header.scanner), header.protocol.name).spokes
+
     return read_scan(
         open_file(path, limits),
         group=group,
         limits=limits,
         conventions=partial(conventions_for, scanners),
+        spokes=spokes,
         store=store,
         prescans=prescans,
         scratch_dir=scratch_dir,

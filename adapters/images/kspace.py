@@ -13,7 +13,7 @@ from adapters.mrd.io.files import kind_of, open_file
 from adapters.mrd.limits import Limits
 from adapters.mrd.reader import read_scan
 from adapters.scan import RefusedError
-from recon_core.types import ComplexArray, Measurements
+from recon_core.types import Cartesian, ComplexArray, Measurements
 
 MIN_FILLED = 0.7  # An elliptical shutter leaves 0.79 of the rectangle.
 
@@ -65,7 +65,8 @@ def _raw(path: Path) -> Iterator[FullSeries]:
 
 def unpack(measurements: Measurements, contrast: int) -> ComplexArray:
     """One contrast as [times × slices, coils, phase, readout], zero where it was not sampled."""
-    assert measurements.sampling
+    if not isinstance(measurements.sampling, Cartesian) or measurements.sampling.shifts:
+        raise RefusedError("only Cartesian scans of one slice at a time can be used")
     frames, slices, coils, _, width = measurements.kspace.shape
     lines, times = measurements.sampling.lines, frames // measurements.contrasts
     kspace = scratch.zeros((times * slices, coils, lines.shape[2], width), None)

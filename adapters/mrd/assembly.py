@@ -2,22 +2,28 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from adapters.mrd import scratch
+from adapters.mrd.lines import LineReader, PackedSlices, SampleReader
 from adapters.mrd.plan.calibration import MAX_LINES, reference_shape
 from adapters.mrd.plan.frames import FrameOrder
-from adapters.mrd.plan.grid import Grid
-from adapters.mrd.plan.source import Indices, Placed, SeriesPlan, Source, Volume
-from recon_core.physics.fourier import resized, to_image, to_kspace, to_pixels
-from recon_core.types import Cartesian, ComplexArray, Layout, Mask, Measurements, OutputGrid
+from adapters.mrd.plan.source import Indices, Placed, SeriesPlan, Volume
+from recon_core.physics.fourier import resized, to_pixels
+from recon_core.types import (
+    Cartesian,
+    ComplexArray,
+    Layout,
+    Measurements,
+    OutputGrid,
+    Samples,
+    Trajectory,
+)
 
 OrderedPlan = tuple[SeriesPlan, FrameOrder]
 _BLOCK_BYTES = 64 << 20
-_READ_BYTES = 2 << 20
 
 
 def sharing_maps(series: list[OrderedPlan]) -> list[list[OrderedPlan]]:
@@ -25,10 +31,9 @@ def sharing_maps(series: list[OrderedPlan]) -> list[list[OrderedPlan]]:
     groups = defaultdict(list)
     for plan, order in series:
         grid, counters = plan.grid, plan.counters
-        shape = [(axis.size, axis.extent) for axis in (grid.x, grid.y, grid.z)]
         repetition = counters["repetition"][0] if grid.is_3d else 0
         slices = np.unique(counters["slice"]).tobytes()
-        groups[id(plan.source), *shape, repetition, slices].append((plan, order))
+        groups[id(plan.source), plan.shape, repetition, slices].append((plan, order))
     return list(groups.values())
 
 
@@ -46,12 +51,17 @@ class Assembler:
         volumes = [volume for plan, _ in series for volume in plan.volumes]
         self.along_readout = not all((v.mask == v.mask[:, :1]).all() for v in volumes)
         self.across, self.columns = (grid.x, grid.z) if self.along_readout else (grid.z, grid.x)
-        self._lines = _LineReader(self.plan.source, grid, conjugate, self.along_readout)
+        self.is_on_grid = volumes[0].points is None
+        reader = LineReader if self.is_on_grid else SampleReader
+        self._lines = reader(self.plan.source, grid, conjugate, self.along_readout)
 
         # A slab is a 2D slice or a 3D slab, and a cell is one of them in one frame.
         in_space = dict.fromkeys(
             self.plan.counters["slice"][order.indices // grid.z.pixels].tolist()
         )
+        self.shifts: tuple[float, ...] = ()
+        if bands := self.plan.source.bands:
+            in_space, self.shifts = dict.fromkeys(bands.groups.ravel().tolist()), bands.shifts
         slabs = {counter: index for index, counter in enumerate(in_space)}
         self.slabs = len(slabs)
         self.times = max(max(Counter(plan.counters["slice"]).values()) for plan, _ in series)
@@ -72,18 +82,23 @@ class Assembler:
     def measurements(self, noise: ComplexArray | None, folder: Path | None) -> Measurements:
         """`noise` is the covariance of one stored sample. Large slabs are kept in `folder`."""
         grid, coils = self.grid, self.plan.source.coils
-        height = max(len(np.unique(volume.data.y)) for volume in self._volumes.values())
-        shape = (self.frames, self.slabs * self.across.pixels, coils, height, self.columns.size)
+        # Every band of a group has the same readouts, so the first stands for them all.
+        bands = len(self.shifts) or 1
+        stored = {(f, s // bands): v for (f, s), v in self._volumes.items() if s % bands == 0}
+        height = max(len(np.unique(volume.data.y)) for volume in stored.values())
+        width = self.columns.size if self.is_on_grid else self._lines.width
+        shape = (self.frames, self.slabs // bands * self.across.pixels, coils, height, width)
         kspace = (
-            self._slabs(shape, folder) if grid.is_3d else _Slices(shape, self._volumes, self._lines)
+            self._slabs(shape, folder) if grid.is_3d else PackedSlices(shape, stored, self._lines)
         )
+        sampling = self._cartesian if self.is_on_grid else self._trajectory
         if noise is not None:
             noise = (noise.conj() if self._lines.conjugate else noise) * self._noise_share()
         return Measurements(
             kspace,
             self._calibration(folder),
             noise,
-            self._sampling(kspace),
+            sampling(stored, kspace),
             len(self.series),
             OutputGrid(
                 grid.y.extent, self.columns.extent, grid.x.pixels if self.along_readout else 0
@@ -99,19 +114,31 @@ class Assembler:
             layouts.append(Layout(plan.label, order.frames, places.tolist()))
         return tuple(layouts)
 
-    def _sampling(self, kspace: "ComplexArray | _Slices") -> Cartesian:
-        lines = np.zeros((self.frames, self.slabs, self.grid.y.size), bool)
+    def _cartesian(self, stored: dict[tuple[int, int], Volume], kspace: Samples) -> Cartesian:
+        cells = (self.frames, kspace.shape[1] // self.across.pixels)
+        lines = np.zeros((*cells, self.grid.y.size), bool)
         rows = self.grid.y.size if self.along_readout else 1
-        points = np.ones((self.frames, self.slabs, rows, self.columns.size), bool)
-        for cell, volume in self._volumes.items():
+        points = np.ones((*cells, rows, self.columns.size), bool)
+        for cell, volume in stored.items():
             lines[cell] = volume.mask.any(1)
-            points[cell] = volume.mask if self.along_readout else self._lines.measured(volume.data)
+            points[cell] = (
+                volume.mask if self.along_readout else self._lines.measured(volume.data.rows[0])
+            )
         lines, points = (mask.repeat(self.across.pixels, 1) for mask in (lines, points))
         if self.plan.source.has_zero_samples:
             points = np.zeros((*lines.shape, self.columns.size), bool)
             for image in zip(*np.nonzero(lines.any(2)), strict=True):
                 points[image][lines[image]] = kspace[image][:, : lines[image].sum()].any(0)
-        return Cartesian(lines, None if points.all() else points)
+        return Cartesian(lines, None if points.all() else points, self.shifts)
+
+    def _trajectory(self, stored: dict[tuple[int, int], Volume], kspace: Samples) -> Trajectory:
+        points = np.full((self.frames, self.slabs, *kspace.shape[3:], 2), np.nan, np.float32)
+        for cell, volume in stored.items():
+            assert volume.points is not None
+            points[cell] = volume.points[..., ::-1]
+        if self.slabs > 1:
+            points = points.repeat(self.across.pixels, 1)
+        return Trajectory(points, (self.grid.y.size, self.grid.x.size))
 
     def _noise_share(self) -> float:
         """What averaging, and lower resolution across the slices, leave of the noise's variance."""
@@ -159,70 +186,3 @@ class Assembler:
                 yield start, lines, to_pixels(block.transpose(1, 2, 0, 3), self.across.extent, 0)
             else:
                 yield start, lines, block.transpose(1, 2, 0, 3)
-
-
-@dataclass(frozen=True)
-class _LineReader:
-    """Turns readouts into lines of the grid. `to_columns` also transforms along the readout."""
-
-    source: Source
-    grid: Grid
-    conjugate: bool
-    to_columns: bool
-
-    def read(self, part: Placed, lines: Indices, depth: int) -> ComplexArray:
-        """[lines, partitions, coils, readout], each line the mean of its readouts."""
-        coils = self.source.coils
-        chosen = np.flatnonzero((part.y >= lines[0]) & (part.y <= lines[-1]))
-        cells = np.searchsorted(lines, part.y[chosen]) * depth + part.z[chosen]
-        width = self.grid.x.pixels if self.to_columns else self.grid.x.size
-        block = np.zeros((len(lines) * depth, coils, width), np.complex64)
-        counts = np.bincount(cells, minlength=len(block))
-        # Pieces that fit the processor's cache transform several times faster.
-        step = max(1, _READ_BYTES // (8 * coils * self.grid.oversampled))
-        with np.errstate(all="ignore"):  # The core refuses what is not finite.
-            for start in range(0, len(chosen), step):
-                piece = slice(start, start + step)
-                readouts = self._readouts(part.rows[chosen[piece]], self.measured(part))
-                if counts.max() == 1:
-                    block[cells[piece]] = readouts
-                else:
-                    for cell, readout in zip(cells[piece], readouts, strict=True):
-                        block[cell] += readout / np.float32(counts[cell])
-        return block.reshape(len(lines), depth, coils, width)
-
-    def measured(self, part: Placed) -> Mask:
-        """Which points of a line the readouts reach, once their oversampling is removed."""
-        size, oversampled = self.grid.x.size, self.grid.oversampled
-        _, indices = self.grid.columns(self.source.raw.heads[part.rows[0]])
-        positions = (np.arange(size) - size // 2) * oversampled / size + oversampled // 2
-        slack = 1 if size < oversampled else 0
-        return (positions >= indices.min() - slack) & (positions <= indices.max() + slack)
-
-    def _readouts(self, rows: Indices, measured: Mask) -> ComplexArray:
-        """[rows, coils, readout] without oversampling."""
-        grid, x, raw = self.grid, self.grid.x, self.source.raw
-        kept, indices = grid.columns(raw.heads[rows[0]])
-        first, last = sorted((indices[0], indices[-1]))
-        data = raw.samples(rows)[..., kept][..., :: 1 if indices[0] == first else -1]
-        if self.conjugate:
-            data = data.conj()
-        if len(indices) < grid.oversampled:
-            data = np.pad(data, [(0, 0), (0, 0), (first, grid.oversampled - 1 - last)])
-        if x.size < grid.oversampled:
-            data = to_kspace(resized(to_image(data, 2), x.size, 2), 2)
-            data[..., ~measured] = 0
-        return to_pixels(data, x.extent, 2) if self.to_columns else data
-
-
-@dataclass(frozen=True)
-class _Slices:
-    """The packed lines of 2D images, which are read from the raw data when the core asks."""
-
-    shape: tuple[int, ...]
-    volumes: dict[tuple[int, int], Volume]
-    lines: _LineReader
-
-    def __getitem__(self, image: tuple[int, int]) -> ComplexArray:
-        data = self.volumes[image].data
-        return self.lines.read(data, np.unique(data.y), 1)[:, 0].swapaxes(0, 1)

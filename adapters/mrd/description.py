@@ -7,6 +7,7 @@ import numpy as np
 
 from adapters.mrd.plan.source import SeriesPlan, Source
 from adapters.scan import Protocol, RefusedError, Vector
+from recon_core.types import Mask
 
 _MAX_TABLE_DRIFT_MM = 2.0
 
@@ -37,13 +38,33 @@ def describe(plan: SeriesPlan) -> str:
         f"{len(plan.volumes) * grid.z.pixels} × {grid.y.pixels} rows × {grid.x.pixels} columns",
         "3D" if grid.is_3d else "2D",
         "1 coil" if coils == 1 else f"{coils} coils",
-        f"{share:.0%} of lines, {plan.calibration} calibration" if share < 1 else "all lines",
     ]
+    if (points := plan.volumes[0].points) is not None:
+        parts.append(f"{len(points)} readouts off the grid")
+    else:
+        parts.append(
+            f"{share:.0%} of lines, {plan.calibration} calibration" if share < 1 else "all lines"
+        )
+    if plan.source.bands:
+        parts.append(f"{len(plan.source.bands.shifts)} slices at once")
     if grid.y.is_partial_fourier or grid.z.is_partial_fourier:
         parts.append("partial Fourier")
     if grid.x.is_partial_fourier:
         parts.append("asymmetric echo")
     return f"{plan.label}: {', '.join(parts)}" if plan.label else ", ".join(parts)
+
+
+def sampled_points(plan: SeriesPlan) -> Mask:
+    """Of the first image, [phase, readout], or [phase, partition] in a Cartesian slab."""
+    grid, volume = plan.grid, plan.volumes[0]
+    if volume.points is not None:
+        along_x, along_y = volume.points.reshape(-1, 2).T
+        edges = np.arange(grid.x.size + 1) - grid.x.size // 2 - 0.5
+        return np.histogram2d(along_y, along_x, (edges, edges))[0] > 0
+    if grid.is_3d:
+        return volume.mask
+    columns = np.arange(grid.x.size)
+    return volume.mask & (columns >= grid.x.low) & (columns <= grid.x.high)
 
 
 def _start_time(source: Source, tick_ms: float) -> time | None:

@@ -174,6 +174,10 @@ def choose_noise(plan: SeriesPlan, own: FoundNoise, store: NoiseStore) -> FoundN
 def _corners(plan: SeriesPlan) -> ComplexArray:
     """[coils, samples] from the outermost lines, on the side farthest from the echo."""
     raw, data, grid = plan.source.raw, plan.volumes[0].data, plan.grid
+    if (points := plan.volumes[0].points) is not None:
+        rows, used = data.rows[:_OUTER_LINES], kept_samples(raw.heads[data.rows[0]])
+        outer = used[np.argsort(np.linalg.norm(points[0], axis=1))[-(len(used) // 8 + 1) :]]
+        return raw.samples(rows)[..., outer].swapaxes(0, 1).reshape(plan.source.coils, -1)
     radius = np.hypot(data.y / grid.y.size - 0.5, data.z / grid.z.size - 0.5)
     rows = np.sort(data.rows[np.argsort(radius)[-_OUTER_LINES:]])
     kept, indices = grid.columns(raw.heads[rows[0]])

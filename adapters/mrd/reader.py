@@ -3,11 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from adapters.gradients import read_gradient_coil
 from adapters.mrd.assembly import Assembler, sharing_maps
-from adapters.mrd.description import complete_protocol, describe
+from adapters.mrd.description import complete_protocol, describe, sampled_points
 from adapters.mrd.header import Header, parse_header
 from adapters.mrd.io.raw import RawScan
 from adapters.mrd.limits import DEFAULT_LIMITS, Limits
@@ -25,6 +23,7 @@ from adapters.scan import (
     Protocol,
     RefusedError,
     Scanner,
+    Spokes,
 )
 from recon_core.finishing.distortion import PATIENT_POSITIONS
 
@@ -35,6 +34,7 @@ def read_scan(
     group: str | None = None,
     limits: Limits = DEFAULT_LIMITS,
     conventions: Callable[[Scanner], Conventions] | None = None,
+    spokes: Callable[[Header], Spokes | None] | None = None,
     store: NoiseStore | None = None,
     prescans: PrescanStore | None = None,
     scratch_dir: Path | None = None,
@@ -43,7 +43,7 @@ def read_scan(
 
     Raises RefusedError if it cannot be reconstructed correctly. Any noise is kept in `store` first,
     and any coil prescan in `prescans`. A large slab is assembled in a nameless file in
-    `scratch_dir`.
+    `scratch_dir`. `spokes` gives the order of a radial scan that stores no trajectory.
     """
     store, prescans = store or NoiseStore(), prescans or PrescanStore()
     raw, header = _main_measurement(raws, group, limits, store, prescans)
@@ -58,7 +58,7 @@ def read_scan(
         notes += own_noise.notes
         return CheckedScan(*described, lambda: iter(()), True, tuple(notes), noise_source="in scan")
 
-    plans = plan_scan(raw, header, selection, limits)
+    plans = plan_scan(raw, header, selection, limits, spokes(header) if spokes else None)
     rules = conventions(header.scanner) if conventions else header.vendor.conventions
     orders = [lay_out(plan, rules.tick_ms) for plan in plans]
     has_orientation = all(order.has_orientation for order in orders)
@@ -165,7 +165,4 @@ def _require_noise_measurement(raw: RawScan, selection: Selection, noise: Noise 
 def _acquisition(assembler: Assembler, noise: Noise | None, folder: Path | None) -> Acquisition:
     plan, grid = assembler.plan, assembler.grid
     measurements = assembler.measurements(noise.at_dwell(plan.dwell_us) if noise else None, folder)
-    columns, mask = np.arange(grid.x.size), plan.volumes[0].mask
-    if not grid.is_3d:
-        mask = mask & (columns >= grid.x.low) & (columns <= grid.x.high)
-    return Acquisition(measurements, grid.is_3d, mask)
+    return Acquisition(measurements, grid.is_3d, sampled_points(plan))

@@ -15,6 +15,7 @@ HEAD: np.dtype[Any] = acquisition_header_dtype
 Heads = NDArray[Any]
 Rows = NDArray[np.intp]
 LINE, PARTITION = "kspace_encode_step_1", "kspace_encode_step_2"
+PLACEMENT = ("position", "read_dir", "phase_dir", "slice_dir")
 IMAGE_COUNTERS = ("slice", "contrast", "phase", "repetition", "set")
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, HttpUrl, model_validator
 
+from adapters.scan import Spokes
 from node.settings.base import ConfigPath, Endpoint, Port, Seconds, Section, is_loopback
 from recon_core.types import Denoising, Method
 
@@ -124,6 +125,7 @@ class Rule(Section):
     estimate_shading: bool = False
     destinations: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     urgent: bool = False
+    spokes: Spokes | None = None
 
 
 def rule_for(rules: Sequence[Rule], scanner: str, protocol: str) -> Rule:

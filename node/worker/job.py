@@ -114,6 +114,7 @@ def open_raw(raw: Path, settings: Settings) -> CheckedScan:
     return open_scan(
         raw,
         scanners=settings.scanners,
+        rules=settings.rules,
         limits=settings.limits,
         noise_dir=settings.data_dir / "noise",
         scratch_dir=settings.scratch_dir,

@@ -53,7 +53,7 @@ def _trace(stack: ImageStack) -> ImageStack:
     )
     pixels, frames = [], []
     for shell in range(shells.max() + 1):
-        members = np.flatnonzero(shells == shell)
+        members = np.flatnonzero(shells == shell).tolist()
         slices: dict[Geometry, dict[object, list[int]]] = defaultdict(lambda: defaultdict(list))
         for index in members:
             frame = stack.frames[index]

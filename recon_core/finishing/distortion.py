@@ -72,9 +72,13 @@ def unwarp(
     Args:
         patient_position: One of `PATIENT_POSITIONS`, DICOM's codes.
     """
+    return [_unwarp(stack, coil, magnet_axes(patient_position), is_3d) for stack in stacks]
+
+
+def magnet_axes(patient_position: str) -> np.ndarray:
+    """The gradient coil's x, y and z in the patient's LPS, one in each row."""
     up, out = _UP[patient_position[2:]], _OUT[patient_position[:2]]
-    magnet_axes = np.array([np.cross(up, out), up, out])
-    return [_unwarp(stack, coil, magnet_axes, is_3d) for stack in stacks]
+    return np.array([np.cross(up, out), up, out])
 
 
 def mark_distorted(stacks: Sequence[ImageStack]) -> list[ImageStack]:

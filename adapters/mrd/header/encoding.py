@@ -35,6 +35,7 @@ class EncodingSpace:
     Attributes:
         limits: By the counter's name in a readout's header.
         acceleration: Along lines and partitions. None if the header is silent.
+        multiband_shift: Between neighbouring bands, if `deltaKz` × `dZ` is in fields of view.
     """
 
     encoded: Space
@@ -46,6 +47,7 @@ class EncodingSpace:
     acceleration: tuple[int, int] | None
     calibration_mode: str
     multiband: int
+    multiband_shift: float | None
 
     @property
     def is_3d(self) -> bool:
@@ -92,10 +94,19 @@ def read_encoding(values: Values) -> EncodingSpace:
         acceleration=(max(factors[0] or 1, 1), max(factors[1] or 1, 1)) if any(factors) else None,
         calibration_mode=parallel.text("calibrationMode").lower(),
         multiband=parallel.integer("multiband/multiband_factor") or 1,
+        multiband_shift=_multiband_shift(parallel["multiband"]),
     )
     if unreadable := values.notes[notes_before:]:
         raise RefusedError(unreadable[0].removesuffix(" and was left empty"))
     return encoding
+
+
+def _multiband_shift(values: Values) -> float | None:
+    step, heights = values.number("deltaKz"), values["spacing"].numbers("dZ")
+    if step is None or not heights:
+        return None
+    shift = step * (heights[1] - heights[0] if len(heights) > 1 else heights[0])
+    return shift if abs(shift) < 1e3 else None
 
 
 def _space(values: Values, name: str) -> Space:

@@ -34,14 +34,18 @@ class Readouts(Protocol):
 
 @dataclass(frozen=True)
 class Amended:
-    """Readouts with corrected headers, and with new samples for the rows in `patches`."""
+    """Readouts with corrected headers, and with new samples for the rows in `patches`.
+
+    `origins` gives each one's row in `original`, if that differs.
+    """
 
     heads: Heads
     original: Readouts
     patches: dict[int, ComplexArray] = field(default_factory=dict)
+    origins: Rows | None = None
 
     def samples(self, rows: Rows) -> ComplexArray:
-        data = self.original.samples(rows)
+        data = self.original.samples(rows if self.origins is None else self.origins[rows])
         for index, row in enumerate(rows.tolist()):
             if row in self.patches:
                 data[index] = self.patches[row]
@@ -67,6 +71,11 @@ class RawScan(ABC):
         return data.view(np.complex64).reshape(
             len(rows), self.heads["active_channels"][rows[0]], -1
         )
+
+    def trajectories(self, rows: Rows) -> Floats:
+        """[rows, samples, dimensions] of readouts that share one shape."""
+        points = np.stack([points for points, _ in self.records(rows)])
+        return points.reshape(len(rows), self.heads["number_of_samples"][rows[0]], -1)
 
     def messages(self) -> Iterator[tuple[int, bytes]]:
         """The stream from the header to the close, in pieces, each with its count of readouts."""

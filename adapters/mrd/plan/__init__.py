@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from adapters.mrd.header import Header
-from adapters.mrd.io.raw import Readouts
+from adapters.mrd.io.raw import RawScan
 from adapters.mrd.limits import Limits
 from adapters.mrd.plan.calibration import split_calibration
 from adapters.mrd.plan.cartesian import plan_cartesian
@@ -17,16 +17,17 @@ from adapters.mrd.plan.diffusion import is_diffusion, plan_diffusion
 from adapters.mrd.plan.epi import alternates, plan_epi
 from adapters.mrd.plan.flow import plan_flow
 from adapters.mrd.plan.grid import CONTRADICTION
+from adapters.mrd.plan.multiband import stated_bands
 from adapters.mrd.plan.source import Planner, SeriesPlan, Source
+from adapters.mrd.plan.trajectory import PROPELLER, plan_trajectory
 from adapters.mrd.readouts import LINE, PARTITION, Selection, group_by
-from adapters.scan import RefusedError
+from adapters.scan import RefusedError, Spokes
 
 SPECTROSCOPY = "spectroscopy is not supported"
-_MULTIBAND = re.compile(r"(multiband|sms|mb|sliceacceleration)_?(factor)?")
 
 
 def plan_scan(
-    raw: Readouts, header: Header, selection: Selection, limits: Limits
+    raw: RawScan, header: Header, selection: Selection, limits: Limits, spokes: Spokes | None
 ) -> list[SeriesPlan]:
     used = np.union1d(selection.imaging, selection.calibration)
     spaces = raw.heads["encoding_space_ref"]
@@ -42,7 +43,7 @@ def plan_scan(
         encoding = header.encodings[space]
         rows, reference = split_calibration(raw.heads, selection, space, encoding)
         navigators = selection.navigators[spaces[selection.navigators] == space]
-        source = Source(raw, header, encoding, rows, reference, navigators, limits)
+        source = Source(raw, raw, header, encoding, rows, reference, navigators, limits, spokes)
         prefix = f"encoding {space + 1} " if len(imaged) > 1 else ""
         for plan in _planner_for(source)(source):
             plans.append(replace(plan, label=(prefix + plan.label).strip()))
@@ -52,15 +53,26 @@ def plan_scan(
 
 
 def _planner_for(source: Source) -> Planner:
+    """Looks at all that the header and the flags say, since `cartesian` is only a default."""
     _refuse_unsupported(source)
     planner: Planner = plan_cartesian
-    if _is_epi(source):
+    if _leaves_the_grid(source):
+        planner = plan_trajectory
+    elif _is_epi(source):
         planner = plan_epi
     if frames_wanted(source):
-        if planner is plan_epi:
-            raise RefusedError("retrospectively gated EPI is not supported")
+        if planner is not plan_cartesian:
+            raise RefusedError("retrospective gating is supported only for Cartesian scans")
         planner = plan_cine
     return partial(plan_diffusion if is_diffusion(source) else plan_flow, planner=planner)
+
+
+def _leaves_the_grid(source: Source) -> bool:
+    encoding = source.encoding
+    is_described = re.search("radial|spiral", encoding.trajectory_name)
+    return bool(
+        source.spokes or is_described or encoding.trajectory not in ("cartesian", "epi", "")
+    )
 
 
 def _is_epi(source: Source) -> bool:
@@ -76,23 +88,16 @@ def _sequence_words(source: Source) -> set[str]:
 
 
 def _refuse_unsupported(source: Source) -> None:
-    """Looks at all that the header and the counters say, since `cartesian` is only a default."""
     header, encoding, heads, rows = source.header, source.encoding, source.raw.heads, source.rows
-    if encoding.trajectory not in ("cartesian", "epi", ""):
-        raise RefusedError(
-            f"the trajectory is {encoding.trajectory[:32]!r}; only Cartesian and EPI scans "
-            "are supported, not radial, spiral or others"
-        )
-    if shape := re.search("radial|spiral|propell[eo]r|blade", encoding.trajectory_name):
-        raise RefusedError(f"the header describes a {shape[0]} trajectory, which is not Cartesian")
+    if re.search("propell[eo]r|blade", f"{encoding.trajectory} {encoding.trajectory_name}"):
+        raise RefusedError(PROPELLER)
     if _sequence_words(source) & {"chemicalshiftimaging", "csi", "svs", "fid", "spectroscopy"}:
         raise RefusedError(f"{SPECTROSCOPY}: the header describes a spectroscopic sequence")
-    if encoding.multiband > 1 or any(
-        _MULTIBAND.fullmatch(name) and re.fullmatch(r"[2-9](\.0*)?", value)
-        for name, value in header.parameters.items()
-    ):
-        raise RefusedError("simultaneous multi-slice (multiband) scans are not supported")
-
+    if _leaves_the_grid(source):
+        is_collapsed = (encoding.acceleration or (1, 1))[1] > 1 and not encoding.is_3d
+        if stated_bands(source) > 1 or is_collapsed:
+            raise RefusedError("radial or spiral simultaneous multi-slice scans are not supported")
+        return
     if header.vendor.partitions_as_slices and _is_slab_in_slices(source):
         raise RefusedError(
             "the converter stored this 3D scan's partitions as slices, without saying whether "

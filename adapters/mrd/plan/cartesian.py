@@ -1,5 +1,6 @@
 """The planner of Cartesian scans: it sorts readouts into series and images, and checks each."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from adapters.mrd.plan import calibration, checks
 from adapters.mrd.plan.completeness import Evidence, check_sampling
 from adapters.mrd.plan.echo_trains import align_echoes
 from adapters.mrd.plan.grid import Grid, make_grid
+from adapters.mrd.plan.multiband import separate_bands
 from adapters.mrd.plan.repairs import repair_header
 from adapters.mrd.plan.screening import screen
 from adapters.mrd.plan.source import SeriesPlan, Source, Volume, place
@@ -23,27 +25,37 @@ def plan_cartesian(source: Source) -> list[SeriesPlan]:
 
 
 def sort_readouts(source: Source) -> list[SeriesPlan]:
-    """Every planner ends here, once its readouts are lines of a Cartesian grid."""
+    """Other planners end here too, once their readouts are lines of a Cartesian grid."""
+    source = separate_bands(source)
     source = source.noting(*checks.check_counters(source))
     checks.check_not_spokes(source)
     source = repair_header(source)
+    evidence = evidence_of(source)
+    return [_plan_series(source, rows, label, evidence) for label, rows in split_series(source)]
+
+
+def split_series(source: Source) -> Iterator[tuple[str, Rows]]:
+    """Each series' label and readouts."""
     counters, rows = source.counters, source.rows
     names = {"contrast": "echo", "set": "set"}
     if np.ptp(counters[PARTITION][rows]):
         names["repetition"] = "repetition"
     varying = {name for name in names if np.ptp(counters[name][rows])}
-    evidence, plans = _evidence(source), []
     for values, part in group_by(rows, *(counters[name] for name in names)):
         label = " ".join(
             f"{word} {value + 1}"
             for (name, word), value in zip(names.items(), values, strict=True)
             if name in varying
         )
-        plans.append(_plan_series(source, part, label, evidence))
-    return plans
+        yield label, part
 
 
-def _evidence(source: Source) -> Evidence:
+def split_volumes(source: Source, rows: Rows) -> list[Rows]:
+    keys = [source.counters[name] for name in ("repetition", "phase", "slice")]
+    return [part for _, part in group_by(rows, *keys)]
+
+
+def evidence_of(source: Source) -> Evidence:
     flags, rows = source.raw.heads["flags"], source.rows
     acceleration = source.encoding.acceleration
     if acceleration == (1, 1) and has(flags[rows], readouts.ANY_CALIBRATION).any():
@@ -56,10 +68,9 @@ def _evidence(source: Source) -> Evidence:
 def _plan_series(source: Source, rows: Rows, label: str, evidence: Evidence) -> SeriesPlan:
     heads = source.raw.heads
     checks.require_one_layout(heads, rows)
-    keys = [source.counters[name] for name in ("repetition", "phase", "slice")]
-    parts = [part for _, part in group_by(rows, *keys)]
+    parts = split_volumes(source, rows)
     grid = make_grid(source.encoding, heads[rows])
-    _check_size(source, grid, len(parts))
+    check_size(source, grid, len(parts))
     volumes, notes = [], [*source.notes, *grid.notes]
     for part in parts:
         notes += checks.check_repeats(heads, part)
@@ -77,7 +88,7 @@ def _plan_series(source: Source, rows: Rows, label: str, evidence: Evidence) -> 
     return SeriesPlan(source, label, grid, kind, tuple(volumes), tuple(dict.fromkeys(notes)))
 
 
-def _check_size(source: Source, grid: Grid, volumes: int) -> None:
+def check_size(source: Source, grid: Grid, volumes: int) -> None:
     extents = [max(axis.size, axis.pixels) for axis in (grid.x, grid.y, grid.z)]
     kspace = 8.0 * volumes * source.coils * grid.x.size * grid.y.size * extents[2]
     pixels = 8.0 * volumes * np.prod(extents, dtype=float)
@@ -103,8 +114,8 @@ def _calibrated(source: Source, volumes: list[Volume], grid: Grid) -> tuple[str,
     indices = [int(slices[volume.data.rows[0]]) for volume in volumes]
     if set(found) > set(indices):
         raise RefusedError(
-            "the calibration scan has slices that the image data lacks: the scan is "
-            "simultaneous multi-slice, which is not supported, or it was stopped early"
+            "the calibration scan has slices that the image data lacks: the scan was "
+            "stopped early, or it is simultaneous multi-slice with uneven groups"
         )
     if set(found) != set(indices):
         raise RefusedError(calibration.NO_CALIBRATION)

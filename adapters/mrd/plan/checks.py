@@ -29,7 +29,7 @@ _PLURALS = {
     "average": "averages",
 }
 _MAX_REPEATED = 0.1
-_OR_MULTIBAND = "; a simultaneous multi-slice scan, which is not supported, looks the same"
+_OR_MULTIBAND = "; a simultaneous multi-slice scan without a reference scan looks the same"
 _BLOCK_SAMPLES = 1 << 17
 # How much stronger than the stated centre a peak must be to speak against it.
 _CLEARLY = 4
@@ -152,7 +152,7 @@ def check_not_spokes(source: Source) -> None:
     if lines >= 8 and sharp.mean() > 0.9 and np.percentile(peaks, 10) > 0.2 * peaks.max():
         raise RefusedError(
             "the scan is not Cartesian, whatever the header says: every line has an equally "
-            "strong echo, as in a radial or spiral scan"
+            "strong echo, as in a radial or spiral scan; a rule can give its `spokes`"
         )
 
 

@@ -11,21 +11,25 @@ from adapters.mrd.plan.completeness import STOPPED
 from adapters.mrd.plan.frames import MAX_DRIFT_DIRECTION, MAX_DRIFT_MM
 from adapters.mrd.plan.grid import CONTRADICTION
 from adapters.mrd.plan.source import Indices, Planner, SeriesPlan, Source
-from adapters.mrd.readouts import LINE, PARTITION, REVERSE, Heads, Rows, by_image, group_by, has
+from adapters.mrd.readouts import (
+    LINE,
+    PARTITION,
+    PLACEMENT,
+    REVERSE,
+    Heads,
+    Rows,
+    by_image,
+    group_by,
+    has,
+)
 from adapters.scan import IncompleteError, RefusedError
+from recon_core.finishing.distortion import PATIENT_POSITIONS, magnet_axes
 from recon_core.types import Vector
 
 Weighting = tuple[float, Vector | None]
 """A b-value in s/mm², and its direction in patient LPS."""
 _B_MATRIX_ZERO = 16384
 _COUNTERS = ("average", "contrast", "phase", "repetition", "set", "segment")
-# The patient's L, P and S, from the scanner's x (right), y (up) and z (out of the bore).
-_TO_PATIENT = {
-    "HFS": [[1, 0, 0], [0, -1, 0], [0, 0, -1]],
-    "HFP": [[-1, 0, 0], [0, 1, 0], [0, 0, -1]],
-    "FFS": [[-1, 0, 0], [0, -1, 0], [0, 0, 1]],
-    "FFP": [[1, 0, 0], [0, 1, 0], [0, 0, 1]],
-}
 
 
 def is_diffusion(source: Source) -> bool:
@@ -72,7 +76,7 @@ def plan_diffusion(source: Source, planner: Planner) -> list[SeriesPlan]:
 
 def _hold_still(heads: Heads, rows: Rows) -> None:
     """A slice's images are compared pixel by pixel, so they get one place."""
-    for name in ("position", "read_dir", "phase_dir", "slice_dir"):
+    for name in PLACEMENT:
         with np.errstate(all="ignore"):
             drift = np.ptp(heads[name][rows], axis=0).max()
         if drift > (MAX_DRIFT_MM if name == "position" else MAX_DRIFT_DIRECTION):
@@ -120,9 +124,10 @@ def _from_readouts(source: Source) -> dict[int, Weighting]:
 
 
 def _in_patient(source: Source, direction: NDArray[np.float64]) -> Vector | None:
-    if (rotation := _TO_PATIENT.get(source.header.protocol.patient_position)) is None:
+    position = source.header.protocol.patient_position.upper()
+    if position not in PATIENT_POSITIONS:
         return None
-    x, y, z = (np.array(rotation) @ direction).tolist()
+    x, y, z = (direction @ magnet_axes(position)).tolist()
     return x, y, z
 
 

@@ -33,7 +33,7 @@ def plan_flow(source: Source, planner: Planner) -> list[SeriesPlan]:
         images[plan.counters["set"][0]] += plan.counters[
             ["contrast", "repetition", "phase", "slice"]
         ].tolist()
-    if any(own != images[sets[0]] for own in images.values()):
+    if any(own != images[sets[0]] for own in images.values()) or len({p.shape for p in plans}) > 1:
         raise IncompleteError(f"{STOPPED}: its flow encodings do not have the same images")
     notes: tuple[str, ...] = ()
     if len(sets) > 2:

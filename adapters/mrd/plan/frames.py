@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adapters.mrd.plan.source import SeriesPlan, Source, Volume
-from adapters.mrd.readouts import Heads
+from adapters.mrd.readouts import PLACEMENT, Heads
 from adapters.scan import RefusedError
 from recon_core.types import Frame, Geometry, Vector
 
-_DIRECTIONS = ("read_dir", "phase_dir", "slice_dir")
 _SKEW = 0.01
 _DAY_S = 86_400
 # Motion correction moves a slice a little while it is measured.
@@ -130,9 +129,7 @@ def _central_row(volume: Volume, plan: SeriesPlan) -> int:
 def _placement(heads: Heads, is_3d: bool) -> NDArray[np.float64] | None:
     """The position and three unit directions, [4, 3]. None if they are absent or not square."""
     with np.errstate(invalid="ignore"):
-        placements = np.stack([heads[name] for name in ("position", *_DIRECTIONS)], 1).astype(
-            np.float64
-        )
+        placements = np.stack([heads[name] for name in PLACEMENT], 1).astype(np.float64)
     if not (np.abs(placements) < 1e5).all():
         return None
     placements = placements[placements[:, 1].any(1)]

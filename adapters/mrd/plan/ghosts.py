@@ -3,15 +3,14 @@
 A phase is an offset at the centre of the view and a slope per pixel.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage, optimize
+from scipy import optimize
 
 from adapters.mrd.plan.echo_trains import fit_phase, phase_ramp
-from adapters.mrd.plan.source import Floats, Indices, Source
-from adapters.mrd.readouts import LINE, PARTITION, Rows, by_image, group_by
+from adapters.mrd.plan.planes import Plane, covariance_of, first_plane, projections, strongest_coils
+from adapters.mrd.plan.source import Floats, Source
+from adapters.mrd.readouts import Rows, group_by
 from adapters.scan import RefusedError
 from recon_core.physics.fourier import to_image
 from recon_core.types import Mask
@@ -20,19 +19,6 @@ from recon_core.types import Mask
 _MAX_DELAY, _DELAY_STEP, _OFFSETS = 8, 0.125, 32
 # How far an image may move the navigators' phase, in radians anywhere in the view.
 _MAX_REFINEMENT = 0.8
-_KERNEL_LINES, _KERNEL_COILS, _POOLED_COLUMNS, _REGULARISATION = 3, 8, 5, 1e-2
-
-
-class _Plane(NamedTuple):
-    """Lines that rise from 0, as projections [lines, coils, readout], and their directions."""
-
-    lines: Indices
-    projections: NDArray[np.complex128]
-    reverse: Mask
-
-    @property
-    def is_full(self) -> bool:
-        return len(self.lines) == self.lines[-1] + 1
 
 
 def odd_even_phases(source: Source, reverse: Mask) -> tuple[Floats, list[str]]:
@@ -51,16 +37,16 @@ def odd_even_phases(source: Source, reverse: Mask) -> tuple[Floats, list[str]]:
                 fits = np.array([_from_navigators(source, each, reverse) for each in sets])
                 latest = np.searchsorted([each[0] for each in sets], rows) - 1
                 phases[rows] = halves[rows] * fits[latest.clip(0)]
-            plane = _first_plane(source, rows, reverse, phases)
+            plane = _corrected_plane(source, rows, phases)
             if sets:
-                phases[rows] += halves[rows] * _refinement(plane)
+                phases[rows] += halves[rows] * _refinement(plane, reverse)
                 continue
             reference = source.reference[slices[source.reference] == key]
             if plane.is_full:
-                phases[rows] = halves[rows] * _from_compactness(plane)
+                phases[rows] = halves[rows] * _from_compactness(plane, reverse)
             elif scan is source.rows and len(reference):
-                guide = _first_plane(source, reference, reverse, phases)
-                phases[rows] = halves[rows] * _from_reference(plane, guide)
+                guide = _corrected_plane(source, reference, phases)
+                phases[rows] = halves[rows] * _from_reference(plane, reverse, guide)
             else:
                 raise RefusedError(
                     "accelerated EPI needs navigators or a separate reference scan, "
@@ -78,24 +64,21 @@ def _navigator_sets(navigators: Rows, reverse: Mask) -> list[Rows]:
 
 def _from_navigators(source: Source, rows: Rows, reverse: Mask) -> Floats:
     """The outer two of three are averaged, which cancels the phase of off-resonance."""
-    projections = _projections(source, rows)
-    forward, backward = (projections[reverse[rows] == side].mean(0) for side in (False, True))
+    found = projections(source, rows)
+    forward, backward = (found[reverse[rows] == side].mean(0) for side in (False, True))
     return fit_phase((forward * backward.conj()).sum(0))
 
 
-def _refinement(plane: _Plane) -> Floats:
+def _refinement(plane: Plane, reverse: Mask) -> Floats:
     """Eddy currents build up along the train, so the navigators at its start are a little off."""
-    phase = _from_compactness(plane) if plane.is_full else np.zeros(2)
+    phase = _from_compactness(plane, reverse) if plane.is_full else np.zeros(2)
     largest = abs(phase[0]) + abs(phase[1]) * plane.projections.shape[2] / 2
     return phase if largest < _MAX_REFINEMENT else np.zeros(2)
 
 
-def _from_compactness(plane: _Plane) -> Floats:
+def _from_compactness(plane: Plane, reverse: Mask) -> Floats:
     """The phase that gives a fully sampled image the least sum: a ghost spreads its energy."""
-    forward, backward = (
-        to_image(plane.projections * (plane.reverse == side)[:, None, None], 0)
-        for side in (False, True)
-    )
+    forward, backward = (to_image(half.projections, 0) for half in _halves(plane, reverse))
     power = (np.abs(forward) ** 2 + np.abs(backward) ** 2).sum(1)
     cross, (height, width) = 2 * (forward * backward.conj()).sum(1), power.shape
     to_phase = np.array([1, 2 * np.pi / width])  # from an offset and a delay in samples
@@ -126,46 +109,21 @@ def _from_compactness(plane: _Plane) -> Floats:
     return np.array([np.angle(np.exp(1j * best[0])), best[1]]) * to_phase
 
 
-def _from_reference(plane: _Plane, guide: _Plane) -> Floats:
-    """The phase at which neighbouring lines best obey the relations between the guide's.
-
-    Each column's relations are the inverse covariance of a few lines in all coils, as in GRAPPA.
-    """
-    step = int(np.diff(plane.lines).min())
-    coils = guide.projections.swapaxes(0, 1).reshape(guide.projections.shape[1], -1)
-    mixing = np.linalg.eigh(coils @ coils.conj().T)[1][:, -_KERNEL_COILS:].conj().T
-
-    def patches(of: _Plane, chosen: Mask) -> NDArray[np.complex128]:
-        """[readout, lines × coils, places], with zeros for the lines that are not chosen."""
-        wanted = of.lines[:, None] + step * np.arange(_KERNEL_LINES)
-        places = np.searchsorted(of.lines, wanted[np.isin(wanted, of.lines).all(1)])
-        if not len(places):
-            raise RefusedError("the calibration scan has too few lines to correct the EPI ghost")
-        values = (mixing @ of.projections * chosen[:, None, None])[places]
-        return values.reshape(len(places), -1, values.shape[-1]).T
-
-    known = patches(guide, np.ones(len(guide.lines), bool))
-    covariance = ndimage.uniform_filter1d(known @ known.conj().mT, _POOLED_COLUMNS, axis=0)
-    identity = np.eye(known.shape[1])
-    covariance += _REGULARISATION * (np.abs(covariance[:, identity > 0]).mean() or 1) * identity
-    forward, backward = patches(plane, ~plane.reverse), patches(plane, plane.reverse)
-    return fit_phase(-(forward * np.linalg.solve(covariance, backward).conj()).sum((1, 2)))
+def _from_reference(plane: Plane, reverse: Mask, guide: Plane) -> Floats:
+    """The phase at which neighbouring lines best obey the relations between the guide's."""
+    mixing, step = strongest_coils([guide]), plane.step
+    forward, backward = (half.patches(mixing, step) for half in _halves(plane, reverse))
+    weighted = np.linalg.solve(covariance_of(guide.patches(mixing, step)), backward)
+    return fit_phase(-(forward * weighted.conj()).sum((1, 2)))
 
 
-def _first_plane(source: Source, rows: Rows, reverse: Mask, phases: Floats) -> _Plane:
-    """The first image among `rows`, or its central partition, less the `phases` known so far."""
-    rows = by_image(source.raw.heads, rows)[0]
-    partitions = source.counters[PARTITION][rows].astype(int)
-    central = partitions[np.abs(partitions - source.encoding.centre(PARTITION)).argmin()]
-    rows = rows[partitions == central]
-    lines, firsts = np.unique(source.counters[LINE][rows].astype(np.intp), return_index=True)
-    rows, projections = rows[firsts], _projections(source, rows[firsts])
-    projections *= phase_ramp(-phases[rows, None], projections.shape[2])
-    return _Plane(lines - lines[0], projections / (np.linalg.norm(projections) or 1), reverse[rows])
+def _halves(plane: Plane, reverse: Mask) -> list[Plane]:
+    """With the forward lines alone, and with the reversed lines alone."""
+    sides = (reverse[plane.rows, None, None] == side for side in (False, True))
+    return [plane._replace(projections=plane.projections * chosen) for chosen in sides]
 
 
-def _projections(source: Source, rows: Rows) -> NDArray[np.complex128]:
-    data = source.raw.samples(rows).astype(complex)
-    if not np.isfinite(data).all():
-        raise RefusedError("the raw data holds NaN or infinity")
-    return to_image(data, 2)
+def _corrected_plane(source: Source, rows: Rows, phases: Floats) -> Plane:
+    plane = first_plane(source, rows)
+    ramps = phase_ramp(-phases[plane.rows, None], plane.projections.shape[2])
+    return plane._replace(projections=plane.projections * ramps)

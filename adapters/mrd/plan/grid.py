@@ -100,9 +100,20 @@ def centre_sample(head: np.void) -> int:
 
 def make_grid(encoding: EncodingSpace, heads: Heads) -> Grid:
     """The grid of the readouts `heads`, which share their length and centre."""
-    counters = heads["idx"]
     x, oversampled = _readout_axis(encoding, heads[0])
-    y = _phase_axis(encoding, 1, counters[LINE])
+    y = _phase_axis(encoding, 1, heads["idx"][LINE])
+    return grid_of(x, y, *partition_axis(encoding, heads), oversampled)
+
+
+def grid_of(x: Axis, y: Axis, z: Axis, thickness: float | None, oversampled: int) -> Grid:
+    if math.prod(max(a.padded, a.pixels) / a.size for a in (x, y, z)) > MAX_INTERPOLATION**2:
+        raise RefusedError(f"the recon matrix is over {MAX_INTERPOLATION**2} times the data")
+    return Grid(x, y, z, oversampled, thickness)
+
+
+def partition_axis(encoding: EncodingSpace, heads: Heads) -> tuple[Axis, float | None]:
+    """With the thickness of one image."""
+    counters = heads["idx"]
     if encoding.is_3d:
         z = _phase_axis(encoding, 2, counters[PARTITION])
         thickness = z.spacing
@@ -111,9 +122,7 @@ def make_grid(encoding: EncodingSpace, heads: Heads) -> Grid:
         thickness = encoding.recon.fov[2] or encoding.encoded.fov[2] or None
     if thickness and thickness > 1e4:
         raise RefusedError("the header's slice thickness is impossible")
-    if math.prod(max(a.padded, a.pixels) / a.size for a in (x, y, z)) > MAX_INTERPOLATION**2:
-        raise RefusedError(f"the recon matrix is over {MAX_INTERPOLATION**2} times the data")
-    return Grid(x, y, z, oversampled, thickness)
+    return z, thickness
 
 
 def _phase_axis(encoding: EncodingSpace, dimension: int, counters: NDArray[np.uint16]) -> Axis:
@@ -141,7 +150,7 @@ def _phase_axis(encoding: EncodingSpace, dimension: int, counters: NDArray[np.ui
         axis = axis.noting(
             f"{name}s reach past the matrix of {encoded}, which was widened to {size}"
         )
-    return _with_pixels(axis, encoding, dimension, 1.0)
+    return with_pixels(axis, encoding, dimension, 1.0)
 
 
 def _readout_axis(encoding: EncodingSpace, head: np.void) -> tuple[Axis, int]:
@@ -170,7 +179,7 @@ def _readout_axis(encoding: EncodingSpace, head: np.void) -> tuple[Axis, int]:
     axis = Axis(size, 0, low, high)
     if span > encoded + 2:
         axis = axis.noting(f"samples beyond the matrix of {encoded} were left out")
-    return _with_pixels(axis, encoding, 0, share), oversampled
+    return with_pixels(axis, encoding, 0, share), oversampled
 
 
 def _fields_of_view(encoding: EncodingSpace, dimension: int) -> tuple[float, float]:
@@ -185,7 +194,7 @@ def _fields_of_view(encoding: EncodingSpace, dimension: int) -> tuple[float, flo
     return encoded, min(encoding.recon.matrix[dimension] or encoded, encoded)
 
 
-def _with_pixels(axis: Axis, encoding: EncodingSpace, dimension: int, share: float) -> Axis:
+def with_pixels(axis: Axis, encoding: EncodingSpace, dimension: int, share: float) -> Axis:
     """`share` is the part of the encoded field of view that the axis still spans."""
     whole, shown = _fields_of_view(encoding, dimension)
     pixels = encoding.recon.matrix[dimension]

@@ -16,14 +16,24 @@ from adapters.scan import RefusedError
 
 
 def repair_header(source: Source) -> Source:
+    _check_matrix(source)
+    source = _depth(_placeholder_limits(source))
+    source = _centre(_centre(source, LINE), PARTITION)
+    return _directions(_thickness(_oversampling(source)))
+
+
+def repair_stack(source: Source) -> Source:
+    """Of a scan whose partitions alone lie on a grid."""
+    _check_matrix(source)
+    return _thickness(_centre(_depth(source), PARTITION))
+
+
+def _check_matrix(source: Source) -> None:
     for space in (source.encoding.encoded, source.encoding.recon):
         sizes = " × ".join(map(str, space.matrix))
         source.limits.check("matrix", max(space.matrix), f"a matrix of {sizes}")
     if not all(source.encoding.encoded.matrix[:2]):
         raise RefusedError("the header gives no encoded matrix size")
-    for repair in (_placeholder_limits, _depth, _centres, _oversampling, _thickness, _directions):
-        source = repair(source)
-    return source
 
 
 def _placeholder_limits(source: Source) -> Source:
@@ -76,19 +86,17 @@ def _depth(source: Source) -> Source:
     return source.noting(note, encoding=replace(encoding, encoded=flat))
 
 
-def _centres(source: Source) -> Source:
-    if not source.header.vendor.centres_in_readouts:
+def _centre(source: Source, counter: str) -> Source:
+    name, word = ("line", 5) if counter == LINE else ("partition", 6)
+    encoding, own = source.encoding, source.counters["user"][source.rows, word]
+    if not source.header.vendor.centres_in_readouts or not (counter == LINE or encoding.is_3d):
         return source
-    axes = [("line", LINE), ("partition", PARTITION)][: 1 + source.encoding.is_3d]
-    for index, (name, counter) in enumerate(axes):
-        own = source.counters["user"][source.rows, 5 + index]
-        limit, stated = source.encoding.phase_limit(counter), source.encoding.centre(counter)
-        if own[0] and not np.ptp(own) and abs(int(own[0]) - stated) > 1:
-            source = source.noting(
-                f"the header's centre {name} is {stated}; the readouts' own, {own[0]}, was used",
-                encoding=source.encoding.with_limit(counter, replace(limit, center=int(own[0]))),
-            )
-    return source
+    stated = encoding.centre(counter)
+    if not own[0] or np.ptp(own) or abs(int(own[0]) - stated) <= 1:
+        return source
+    limit = replace(encoding.phase_limit(counter), center=int(own[0]))
+    note = f"the header's centre {name} is {stated}; the readouts' own, {own[0]}, was used"
+    return source.noting(note, encoding=encoding.with_limit(counter, limit))
 
 
 def _oversampling(source: Source) -> Source:

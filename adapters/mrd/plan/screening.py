@@ -34,8 +34,8 @@ _DEAD_RATIO, _LIVE_RATIO = 4, 100
 _IMAGES_FOR_CHANNELS = 32
 
 
-def screen(source: Source) -> Source:
-    """Without the readouts that hold only zeros, and without spikes."""
+def screen(source: Source, find_spikes: bool = True) -> Source:
+    """Without the readouts that hold only zeros, and without spikes, which only a grid shows."""
     raw, heads = source.raw, source.raw.heads
     images = by_image(heads, source.rows)
     watched = range(0, len(images), -(-len(images) // _IMAGES_FOR_CHANNELS))
@@ -51,7 +51,8 @@ def screen(source: Source) -> Source:
             rows, power = rows[measured], power[measured]
             if not power[:, kept_samples(heads[rows[0]])].all():
                 source = source.noting(has_zero_samples=True)
-            patches |= _repair_spikes(source, rows, power)
+            if find_spikes:
+                patches |= _repair_spikes(source, rows, power)
             if index in watched:
                 levels.append(_channel_levels(Amended(heads, raw, patches), rows, power))
     if len(zeros := np.concatenate(empty)):

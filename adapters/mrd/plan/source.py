@@ -2,21 +2,29 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from adapters.mrd.header import Header
 from adapters.mrd.header.encoding import EncodingSpace
-from adapters.mrd.io.raw import Readouts
+from adapters.mrd.io.raw import RawScan, Readouts
 from adapters.mrd.limits import Limits
 from adapters.mrd.plan.grid import Grid
 from adapters.mrd.readouts import LINE, PARTITION, Heads, Rows
+from adapters.scan import Spokes
 from recon_core.types import Mask
 
 Indices = NDArray[np.intp]
 Floats = NDArray[np.float64]
+
+
+class Bands(NamedTuple):
+    """Simultaneous slices: their counters [groups, bands], and the shifts in fields of view."""
+
+    groups: Indices
+    shifts: tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -24,13 +32,16 @@ class Source:
     """The readouts of one encoding space. A repair or a correction makes a new one from it.
 
     Attributes:
+        raw: The readouts as corrected so far.
         rows: The image readouts, with any embedded calibration lines.
         reference: The readouts of a separate calibration scan.
         navigators: The phase-correction echoes.
+        spokes: The order of a radial scan that stores no trajectory.
         notes: The rules that were applied so far.
         has_zero_samples: Some points within readouts are zero in all channels: not measured.
     """
 
+    stored: RawScan
     raw: Readouts
     header: Header
     encoding: EncodingSpace
@@ -38,9 +49,11 @@ class Source:
     reference: Rows
     navigators: Rows
     limits: Limits
+    spokes: Spokes | None
     notes: tuple[str, ...] = ()
     dead_channels: tuple[str, ...] = ()
     has_zero_samples: bool = False
+    bands: Bands | None = None
 
     @property
     def counters(self) -> NDArray[Any]:
@@ -75,12 +88,15 @@ class Volume:
 
     Attributes:
         mask: [lines, partitions].
+        points: On a trajectory, where each line's samples lie, [lines, samples, 2], along the
+            readout and the phase axis in cycles per field of view. A line is then a readout.
         facts: Fields of its frames that only the planner of its kind knows.
     """
 
     data: Placed
     mask: Mask
     reference: Placed | None = None
+    points: NDArray[np.float32] | None = None
     facts: dict[str, Any] = field(default_factory=dict)
 
 
@@ -103,6 +119,12 @@ class SeriesPlan:
     def counters(self) -> NDArray[Any]:
         """Those of each volume's first readout."""
         return self.source.counters[[volume.data.rows[0] for volume in self.volumes]]
+
+    @property
+    def shape(self) -> tuple[object, ...]:
+        """Equal for series that the core can take together."""
+        axes = [(axis.size, axis.extent) for axis in (self.grid.x, self.grid.y, self.grid.z)]
+        return *axes, self.grid.oversampled, len(self.volumes[0].mask)
 
     @property
     def dwell_us(self) -> float:

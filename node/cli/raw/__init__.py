@@ -49,6 +49,7 @@ def opened_scan(
         yield open_scan(
             file,
             scanners=settings.scanners,
+            rules=settings.rules,
             limits=settings.limits,
             scratch_dir=scratch_dir,
             group=group,

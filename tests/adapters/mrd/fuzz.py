@@ -28,10 +28,20 @@ from adapters.scan import RefusedError
 from recon_core.finishing import stacks_of
 from recon_core.finishing.diffusion import measure_diffusion
 from recon_core.finishing.flow import measure_flow
-from recon_core.types import Result
+from recon_core.types import Cartesian, Result
 from tests.adapters.mrd.phantoms import centre, coil_kspace, lattice, picture
 from tests.adapters.mrd.scanner import at, encoding, flag, measure, noise_readouts, scan_of, space
-from tests.adapters.mrd.sequences import diffusion_table, epi_encoding, epi_shot, gated_cine
+from tests.adapters.mrd.sequences import (
+    Traced,
+    diffusion_table,
+    epi_encoding,
+    epi_shot,
+    gated_cine,
+    off_grid,
+    off_grid_encoding,
+    spiral,
+    spokes,
+)
 
 MEMORY_BYTES = 2 << 30
 CASE_SECONDS = 5
@@ -79,11 +89,28 @@ def seeds():
         (epi_shot(flat, range(16), ramps=False, navigators=False), epi_encoding(12, 16, False)),
         (guided, epi_encoding(12, 16, factor=(2, 1), mode="separate")),
     ]
+    shifted = flat[::-1] * (-1) ** np.arange(16)[:, None]
+    singles = enumerate([flat, flat[::-1]])
+    bands = [
+        measure(k, centre(16, 10), flags=flag(20), slice=n, pose=at(9 * n)) for n, k in singles
+    ]
+    multiband = {"spacing": {"dZ": [0, 9]}, "deltaKz": 1 / 18, "multiband_factor": 2}
+    stated = {"parallelImaging": {"calibrationMode": "separate", "multiband": multiband}}
+    protocols.append(([*bands, measure(flat + shifted.astype("c8"))], encoding(plain) | stated))
+    square, star, arms = (
+        coil_kspace(picture((12, 12)), 2),
+        spokes(30 * np.arange(6), 12),
+        spiral(3, 12),
+    )
+    stack = [off_grid(square, star, kspace_encode_step_2=n) for n in range(4)]
     weighted = [part for n in (0, 1) for part in epi_shot(flat, range(16), repetition=n)]
     table = diffusion_table([(0, (0, 0, 0)), (800, (0, 1, 0))])
     beats = [(100, range(4)), (96, range(4, 8))]
     return [
         *(scan_of(*p, "SIEMENS" * (n % 2), **sections) for n, p in enumerate(protocols)),
+        Traced(scan_of(stack, off_grid_encoding(12, 6, depth=4)), np.tile(star, (4, 1, 1))),
+        Traced(scan_of(off_grid(square, arms), off_grid_encoding(12, 3, "spiral")), arms),
+        scan_of([noise, off_grid(square, star)], off_grid_encoding(12, 6)),
         scan_of(*protocols[3], "PHILIPS"),
         scan_of(weighted, epi_encoding(12, 16), sequenceParameters=table),
         gated_cine(lambda *_: picture((8, 8)), beats, frames=3, sets=2, VENC_0=80),
@@ -108,6 +135,8 @@ def damaged(data, random):
 
 def rewritten(xml, random):
     for _ in range(random.randint(1, 3)):
+        if not re.search(rb">[^<>]+</", xml):
+            break
         value = random.choice([random.choice(TEXTS), *[b"%d" % random.choice(NUMBERS)] * 3])
         if random.random() < 0.8:
             found = random.choice(list(re.finditer(rb"(?<=>)[^<>]+(?=</)", xml)))
@@ -119,11 +148,19 @@ def rewritten(xml, random):
     return xml
 
 
+def order_of_spokes(header):
+    return "uniform-180" if any(each.trajectory == "radial" for each in header.encodings) else None
+
+
 def assemble(raws):
-    for acquisition in read_scan(raws).acquisitions():
+    for acquisition in read_scan(raws, spokes=order_of_spokes).acquisitions():
         measurements = acquisition.measurements
         frames, slices, coils, _, width = measurements.kspace.shape
-        lines, grid = measurements.sampling.lines, measurements.grid
+        sampling, grid = measurements.sampling, measurements.grid
+        if isinstance(sampling, Cartesian):
+            lines, slices = sampling.lines, slices * (len(sampling.shifts) or 1)
+        else:
+            lines = np.isfinite(sampling.points).all((3, 4))
         for image in zip(*np.nonzero(lines.any(2)), strict=True):
             kspace = measurements.kspace[image]
             assert kspace.shape[::2] == (coils, width) and kspace.shape[1] >= lines[image].sum()
@@ -173,12 +210,19 @@ def fuzz_assembly(random, _):
     # Files and the wire guarantee that a readout is as large as its header says.
     for name, most in (("active_channels", 33), ("number_of_samples", 255)):
         raw.heads[name] = raw.heads[name].clip(max=most)
+    raw.heads["trajectory_dimensions"] = 0
     scale = np.float32(random.choice([1] * 20 + FLOATS))
     with np.errstate(all="ignore"):
         shapes = raw.heads[["active_channels", "number_of_samples"]].tolist()
         data = [np.resize(old, shape) * scale for old, shape in zip(raw.data, shapes, strict=True)]
     xml = rewritten(raw.xml, random) if random.random() < 0.5 else raw.xml
-    assemble([MemoryScan(xml, raw.heads, data)])
+    made = MemoryScan(xml, raw.heads, data)
+    if isinstance(raw, Traced):
+        counts = raw.heads["number_of_samples"]
+        with np.errstate(all="ignore"):
+            points = np.array(raw.points) * np.float32(random.choice([1] * 20 + [12, 500] + FLOATS))
+        made = Traced(made, [np.resize(old, (n, 2)) for old, n in zip(points, counts, strict=True)])
+    assemble([made])
 
 
 TARGETS = {"wire": fuzz_wire, "header": fuzz_header, "assembly": fuzz_assembly}

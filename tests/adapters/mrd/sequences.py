@@ -4,6 +4,7 @@ import numpy as np
 
 from adapters.mrd import readouts
 from adapters.mrd.header.writer import limit
+from adapters.mrd.io.raw import MemoryScan
 from tests.adapters.mrd.phantoms import coil_kspace
 from tests.adapters.mrd.scanner import at, encoding, measure, scan_of, space
 
@@ -86,3 +87,45 @@ def gated_cine(image_at, beats, *, frames=10, coils=2, sets=1, **parameters):
 def user_parameters(**values):
     named = [{"name": name, "value": value} for name, value in values.items()]
     return {"userParameters": {"userParameterLong": named}}
+
+
+class Traced(MemoryScan):
+    """With a trajectory [samples, dimensions] for each readout."""
+
+    def __init__(self, scan, points):
+        super().__init__(scan.xml, scan.heads, scan.data)
+        self.points = [np.asarray(each, np.float32) for each in points]
+        self.heads["trajectory_dimensions"] = [each.shape[1] for each in self.points]
+
+    def records(self, rows):
+        samples = [data for _, data in super().records(rows)]
+        return [(self.points[row].ravel(), data) for row, data in zip(rows, samples, strict=True)]
+
+    def take(self, rows):
+        return Traced(super().take(rows), [self.points[row] for row in rows])
+
+
+def spokes(degrees, size):
+    """[spokes, samples, 2] as x and y in cycles per pixel, twofold oversampled."""
+    angles, radii = np.radians(degrees), np.arange(-size, size) / (2 * size)
+    return radii[:, None] * np.stack([np.cos(angles), np.sin(angles)], 1)[:, None]
+
+
+def spiral(arms, size):
+    radii = np.linspace(0, 1, 5 * size**2 // (4 * arms)) ** 0.5
+    k = radii / 2 * np.exp(2j * np.pi * (radii * size / 2 + np.arange(arms)[:, None]) / arms)
+    return np.stack([k.real, k.imag], 2)
+
+
+def off_grid(kspace, points, **options):
+    """Readouts at `points` of a square `kspace` [coils, lines, samples], by the direct sum."""
+    size, axes = kspace.shape[1], (1, 2)
+    images = np.fft.fftshift(np.fft.ifft2(np.fft.ifftshift(kspace, axes), norm="ortho"), axes)
+    along_x, along_y = np.exp(-2j * np.pi * points.T[..., None] * (np.arange(size) - size // 2))
+    data = np.einsum("cyx,srx,sry->crs", images, along_x, along_y, optimize=True) / size
+    return measure(data.astype(np.complex64), **options)
+
+
+def off_grid_encoding(size, count, trajectory="radial", depth=1, **options):
+    header = encoding(space((size, size, depth)), lines=(0, count - 1, 0), **options)
+    return header | {"trajectory": trajectory}

@@ -23,8 +23,9 @@ def refusal(raw, kind=RefusedError):
     ("change", "sections", "cause"),
     [
         ({"trajectory": "epi"}, {}, "EPI"),
-        ({"trajectory": "radial"}, {}, "radial"),
-        ({"trajectory": "spiral"}, {}, "spiral"),
+        ({"trajectory": "radial"}, {}, "trajectory cannot be known"),
+        ({"trajectory": "spiral"}, {}, "trajectory cannot be known"),
+        ({"trajectory": "propellor"}, {}, "PROPELLER"),
         ({"trajectoryDescription": {"identifier": "ConventionalEPI"}}, {}, "EPI"),
         ({}, {"sequenceParameters": {"sequence_type": "EPI"}}, "EPI"),
         ({}, {"sequenceParameters": {"sequence_type": "ChemicalShiftImaging"}}, "spectroscopy"),

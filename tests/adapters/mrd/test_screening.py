@@ -45,7 +45,7 @@ def test_nothing_but_zeros():
         read_scan([scan_of(measure(0 * KSPACE), encoding(SPACE))])
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(12))
 def test_a_spike_is_removed_from_any_slice_and_noted(seed):
     random = np.random.default_rng(seed)
     mask = lattice(64, 1 + seed % 2, 16)

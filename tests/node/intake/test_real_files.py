@@ -17,6 +17,7 @@ from tests.peers import dciodvfy_errors
 SHAPES = {
     "siemens_epi_2ch": (1, 80, 80),
     "siemens_epi_labelled_cartesian_2ch": (1, 80, 80),
+    "jemris_simulated_spiral_1ch": (1, 220, 220),
     "siemens_gre_2ch": (1, 160, 160),
     "siemens_gre_2ch_2rep": (2, 128, 128),
     "siemens_gre_partial_echo_1ch": (1, 512, 512),
@@ -33,7 +34,6 @@ CAUSES = {
     "pulseq_gre_3echo_1ch": "counters contradict",
     "pulseq_radial_labelled_cartesian_4ch": "radial",
     "pulseq_tse_2ch": "counters contradict",
-    "jemris_simulated_spiral_1ch": "Cartesian",
 }
 
 
@@ -57,7 +57,8 @@ def test_images(data_dir, spool, tmp_path, name):
     files = sorted(tmp_path.glob("out/*/*.dcm"))
     pixels = np.stack([pydicom.dcmread(file).pixel_array for file in files])
     assert (status, pixels.shape) == (0, SHAPES[name])
-    assert ("orientation is unverified" in out) == bool(open_scan(path).scanner.vendor)
+    scan = open_scan(path)
+    assert ("orientation is unverified" in out) == bool(scan.scanner.vendor and scan.has_orientation)
     assert not dciodvfy_errors(files[0])
     (done,) = reconstruct_scan(open_scan(streamed(path, spool)), Options("sense"))
     other = done.images.magnitudes

@@ -1,0 +1,109 @@
+"""Radial readouts: their angles where none are stored, their delays, and the object's extent."""
+
+import numpy as np
+from scipy import optimize
+
+from adapters.mrd.plan.grid import centre_sample
+from adapters.mrd.plan.source import Floats, Source
+from adapters.mrd.readouts import LINE, Rows
+from recon_core.physics.fourier import resized, to_image, to_kspace
+from recon_core.types import ComplexArray
+
+_GOLDEN_DEG = {"golden": 111.24611797, "small-golden": 68.75388203}
+_MAX_SPOKES, _UPSAMPLING, _MAX_DELAY = 64, 32, 3
+# A delay must leave at most this share of the spokes' disagreement where they cross.
+_MAX_REMAINING = 0.7
+# The share of the signal that may lie outside the field that is solved for.
+_MAX_OUTSIDE = 0.002
+
+
+def ruled_points(source: Source, rows: Rows) -> Floats:
+    """[rows, samples, 2] in cycles per pixel. Angles run from the readout to the phase axis."""
+    head, counters = source.raw.heads[rows[0]], source.counters[rows]
+    limit = source.encoding.limits.get(LINE)
+    count = 1 + max(int(source.counters[LINE][source.rows].max()), limit.maximum if limit else 0)
+    lines = counters[LINE].astype(float)
+    if source.spokes in _GOLDEN_DEG:
+        degrees = _GOLDEN_DEG[source.spokes] * (
+            lines + count * counters["repetition"].astype(float)
+        )
+    else:
+        degrees = (180 if source.spokes == "uniform-180" else 360) * lines / count
+    radii = np.arange(head["number_of_samples"]) - centre_sample(head)
+    radii = radii / (2 * np.abs(radii).max(initial=1))
+    angles = np.radians(degrees)
+    return radii[:, None] * np.stack([np.cos(angles), np.sin(angles)], 1)[:, None]
+
+
+def are_spokes(points: Floats) -> bool:
+    """Whether the readouts are straight, evenly sampled, and run on past the centre."""
+    if points.shape[1] < 8 * _MAX_DELAY or len(points) < 4:
+        return False
+    steps = np.diff(points, axis=1)
+    length = np.linalg.norm(steps.mean(1), axis=1)
+    nearest = np.linalg.norm(points, axis=2).argmin(1)
+    is_inside = (nearest >= 3 * _MAX_DELAY) & (nearest < points.shape[1] - 3 * _MAX_DELAY)
+    is_even = np.ptp(steps, axis=1).max(1) < 0.05 * length
+    return bool(is_inside.all() and is_even.all())
+
+
+def gradient_delay(points: Floats, data: ComplexArray) -> Floats:
+    """The symmetric matrix that takes a spoke's step to its displacement.
+
+    Two spokes measure the same value where they truly cross, so the matrix is the one that makes
+    crossing spokes agree best. `data` is [spokes, coils, samples].
+    """
+    points, data = points[:_MAX_SPOKES], data[:_MAX_SPOKES].astype(complex)
+    count, steps = points.shape[1], (points[:, -1] - points[:, 0]) / (points.shape[1] - 1)
+    units = steps / np.linalg.norm(steps, axis=1, keepdims=True)
+    first, second = np.nonzero(np.triu(np.abs(units @ units.T) < 0.7))
+    if not len(first):
+        return np.zeros((2, 2))
+    first, second = (side[:: 1 + len(side) // 256] for side in (first, second))
+    inverses = np.linalg.inv(np.stack([steps[first], -steps[second]], 2))
+    coils = data.swapaxes(0, 1).reshape(data.shape[1], -1)
+    data = np.linalg.eigh(coils @ coils.conj().T)[1][:, -4:].conj().T @ data
+    fine = to_kspace(resized(to_image(data, 2), count * _UPSAMPLING, 2), 2)
+    origin = count * _UPSAMPLING // 2 - count // 2 * _UPSAMPLING
+
+    def value(spokes: Rows, samples: Floats) -> ComplexArray:
+        place = np.clip(origin + samples * _UPSAMPLING, 0, fine.shape[2] - 2)
+        index, share = place.astype(int), (place % 1)[:, None]
+        return (1 - share) * fine[spokes, :, index] + share * fine[spokes, :, index + 1]
+
+    def disagreement(entries: Floats) -> float:
+        starts = points[:, 0] + steps @ _symmetric(entries)
+        along = (inverses @ (starts[second] - starts[first])[..., None])[..., 0]
+        one, other = value(first, along[:, 0]), value(second, along[:, 1])
+        return float(np.linalg.norm(one - other) / (np.linalg.norm(one + other) or 1))
+
+    even = [np.array([delay, delay, 0]) for delay in np.arange(-_MAX_DELAY, _MAX_DELAY, 0.1)]
+    start = min(even, key=disagreement)
+    options = {"initial_simplex": start + 0.2 * np.eye(4, 3), "xatol": 0.01, "fatol": np.inf}
+    best = optimize.minimize(disagreement, start, method="Nelder-Mead", options=options)
+    is_better = best.fun < _MAX_REMAINING * disagreement(np.zeros(3))
+    is_plausible = np.abs(best.x).max() <= _MAX_DELAY
+    return _symmetric(best.x) if is_better and is_plausible else np.zeros((2, 2))
+
+
+def delayed(points: Floats, delay: Floats) -> Floats:
+    steps = (points[:, -1] - points[:, 0]) / (points.shape[1] - 1)
+    return points + (steps @ delay)[:, None]
+
+
+def object_width(points: Floats, data: ComplexArray) -> float:
+    """In pixels about the centre. A spoke's transform is a projection of the object."""
+    count = points.shape[1]
+    resolved = (count - 1) / np.linalg.norm(points[0, -1] - points[0, 0])
+    taper = np.cos(np.pi * np.linalg.norm(points, axis=2).clip(max=0.5))[:, None] ** 2
+    profile = (np.abs(to_image(data * taper, 2)) ** 2).sum((0, 1))
+    distances = np.abs(np.arange(count) - count // 2)
+    order = np.argsort(distances)
+    signal = np.cumsum((profile - np.percentile(profile, 10)).clip(0)[order])
+    reach = distances[order][np.searchsorted(signal, (1 - _MAX_OUTSIDE) * signal[-1])]
+    return float(resolved * min(1, 2.1 * reach / count))
+
+
+def _symmetric(entries: Floats) -> Floats:
+    xx, yy, xy = entries
+    return np.array([[xx, xy], [xy, yy]])
