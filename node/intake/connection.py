@@ -13,7 +13,7 @@ from typing import Any
 from adapters.dicom.images import load_all
 from adapters.mrd.io import wire
 from adapters.mrd.io.console import image_messages
-from adapters.mrd.io.wire import Frame, Kind
+from adapters.mrd.io.wire import Envelope, Kind
 from adapters.scan import IncompleteError, RefusedError
 from node.records.spool import Origin, Spool, Upload
 from node.records.states import State
@@ -93,15 +93,15 @@ class Connection:
         """The header. None if the client only had questions, as before a noise dependency."""
         self._reader.deadline = time.monotonic() + min(GREETING_S, self._settings.idle_s)
         while True:
-            frame = wire.read_frame(self._stream, self._limits)
-            if frame.kind is Kind.CLOSE:
+            envelope = wire.read_envelope(self._stream, self._limits)
+            if envelope.kind is Kind.CLOSE:
                 return None
-            if frame.kind in _DATA:
+            if envelope.kind in _DATA:
                 raise RefusedError("data came before the XML header")
-            body = wire.read(self._stream, frame.size)
-            if frame.kind is Kind.HEADER:
+            body = wire.read(self._stream, envelope.size)
+            if envelope.kind is Kind.HEADER:
                 return wire.text_of(body)
-            self._answer(frame, body)
+            self._answer(envelope, body)
 
     def _receive(self, xml: bytes) -> str:
         self._reader.deadline = None
@@ -125,22 +125,24 @@ class Connection:
         """Configuration and texts are left out, so a scan has one hash from any client."""
         pending, readouts = bytearray(), 0
         try:
-            while (frame := wire.read_frame(self._stream, self._limits)).kind is not Kind.CLOSE:
-                if frame.kind is Kind.HEADER:
-                    raise wire.FrameError(wire.SECOND_HEADER, frame.start)
-                body = wire.read(self._stream, frame.size)
-                if frame.kind not in _DATA:
-                    self._answer(frame, body)
+            while (
+                envelope := wire.read_envelope(self._stream, self._limits)
+            ).kind is not Kind.CLOSE:
+                if envelope.kind is Kind.HEADER:
+                    raise wire.EnvelopeError(wire.SECOND_HEADER, envelope.start)
+                body = wire.read(self._stream, envelope.size)
+                if envelope.kind not in _DATA:
+                    self._answer(envelope, body)
                     continue
-                pending += frame.start
+                pending += envelope.start
                 pending += body
-                readouts += frame.kind is Kind.ACQUISITION
+                readouts += envelope.kind is Kind.ACQUISITION
                 if len(pending) > _PIECE or readouts > self._limits.readouts:
                     piece, pending = pending, bytearray()
                     self._keep(upload, piece)
                     self._limits.check("readouts", readouts, "the number of readouts")
-            pending += frame.start
-        except wire.FrameError as error:
+            pending += envelope.start
+        except wire.EnvelopeError as error:
             pending += error.start
             raise
         finally:
@@ -150,10 +152,10 @@ class Connection:
         self._limits.check("scan_gb", upload.size + len(data), "the scan's size")
         upload.write(data)
 
-    def _answer(self, frame: Frame, body: bytes) -> None:
-        if frame.kind is Kind.QUERY:
+    def _answer(self, envelope: Envelope, body: bytes) -> None:
+        if envelope.kind is Kind.QUERY:
             answer = _ANSWERS.get(wire.text_of(body), b"Unknown query")
-            self._client.sendall(wire.response_message(frame, answer))
+            self._client.sendall(wire.response_message(envelope, answer))
 
     def _acknowledge(self, scan_id: str) -> None:
         self._client.sendall(wire.text_message(Kind.TEXT, f"Received as scan {scan_id}\n".encode()))

@@ -70,11 +70,11 @@ def send(
 
 def _read_reply(stream: IO[bytes], reply: Reply) -> None:
     limits = Limits(message_mb=1024)
-    while (frame := wire.read_frame(stream, limits)).kind is not Kind.CLOSE:
-        body = wire.read(stream, frame.size)
-        if frame.kind is Kind.TEXT:
+    while (envelope := wire.read_envelope(stream, limits)).kind is not Kind.CLOSE:
+        body = wire.read(stream, envelope.size)
+        if envelope.kind is Kind.TEXT:
             reply.texts.append(wire.text_of(body).decode(errors="replace").strip())
-        elif frame.kind is Kind.IMAGE:
+        elif envelope.kind is Kind.IMAGE:
             reply.images.append(
-                ismrmrd.Image.deserialize_from(BytesIO(frame.start[2:] + body).read)
+                ismrmrd.Image.deserialize_from(BytesIO(envelope.start[2:] + body).read)
             )

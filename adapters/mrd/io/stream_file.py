@@ -19,11 +19,11 @@ from recon_core.types import ComplexArray
 
 def read_header(stream: IO[bytes], limits: Limits) -> bytes:
     """The XML header, past any configuration before it."""
-    while (frame := wire.read_frame(stream, limits)).kind is not Kind.HEADER:
-        if frame.kind not in (Kind.CONFIG_FILE, Kind.CONFIG_TEXT, Kind.TEXT):
+    while (envelope := wire.read_envelope(stream, limits)).kind is not Kind.HEADER:
+        if envelope.kind not in (Kind.CONFIG_FILE, Kind.CONFIG_TEXT, Kind.TEXT):
             raise RefusedError("the stream has no XML header before its data")
-        wire.read(stream, frame.size)
-    return wire.text_of(wire.read(stream, frame.size))
+        wire.read(stream, envelope.size)
+    return wire.text_of(wire.read(stream, envelope.size))
 
 
 class StreamScan(RawScan):
@@ -33,16 +33,16 @@ class StreamScan(RawScan):
         self.xml = read_header(stream, limits)
         heads, bodies = bytearray(), array("q")
         offset = stream.tell()
-        while (frame := wire.read_frame(stream, limits)).kind is not Kind.CLOSE:
-            offset += len(frame.start)
-            if frame.kind is Kind.ACQUISITION:
-                heads += frame.start[2:]
+        while (envelope := wire.read_envelope(stream, limits)).kind is not Kind.CLOSE:
+            offset += len(envelope.start)
+            if envelope.kind is Kind.ACQUISITION:
+                heads += envelope.start[2:]
                 bodies.append(offset)
                 if len(bodies) > limits.readouts:
                     limits.check("readouts", len(bodies), "the number of readouts")
-            elif frame.kind is Kind.HEADER:
+            elif envelope.kind is Kind.HEADER:
                 raise RefusedError(wire.SECOND_HEADER)
-            offset = stream.seek(offset + frame.size)
+            offset = stream.seek(offset + envelope.size)
         if stream.read(1):
             raise RefusedError("more data follows the stream's close message; save one scan a file")
         self.heads = np.frombuffer(heads, HEAD)

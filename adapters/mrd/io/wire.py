@@ -29,7 +29,7 @@ class Kind(IntEnum):
         return self.to_bytes(2, "little")
 
 
-class Frame(NamedTuple):
+class Envelope(NamedTuple):
     """The start of a message: its id and fixed part, and the size of the body that follows."""
 
     kind: Kind
@@ -37,7 +37,7 @@ class Frame(NamedTuple):
     size: int
 
 
-class FrameError(RefusedError):
+class EnvelopeError(RefusedError):
     """A message that cannot be taken. `start` is what was read of it."""
 
     def __init__(self, cause: str, start: bytes) -> None:
@@ -73,18 +73,18 @@ def read(stream: IO[bytes], size: int) -> bytes:
     return data
 
 
-def read_frame(stream: IO[bytes], limits: Limits) -> Frame:
-    """The next message's frame. The caller reads or skips its body."""
+def read_envelope(stream: IO[bytes], limits: Limits) -> Envelope:
+    """The next message's envelope. The caller reads or skips its body."""
     start = read(stream, 2)
     kind = _KINDS.get(start)
     if kind is None:
         number = int.from_bytes(start, "little")
-        raise FrameError(f"not an MRD stream: unknown message id {number}", start)
+        raise EnvelopeError(f"not an MRD stream: unknown message id {number}", start)
     start += read(stream, _FIXED_SIZES[kind])
     if kind is Kind.ARRAY:
         dimensions = int.from_bytes(start[-2:], "little")
         if dimensions > _MAX_DIMENSIONS:
-            raise FrameError(f"an array has more than {_MAX_DIMENSIONS} dimensions", start)
+            raise EnvelopeError(f"an array has more than {_MAX_DIMENSIONS} dimensions", start)
         start += read(stream, 8 * dimensions)
     try:
         size = _body_size(kind, start[2:])
@@ -93,8 +93,8 @@ def read_frame(stream: IO[bytes], limits: Limits) -> Frame:
         elif size > limits.message_mb * 1e6:
             limits.check("message_mb", size, "the size of a message")
     except RefusedError as error:
-        raise FrameError(str(error), start) from None
-    return Frame(kind, start, size)
+        raise EnvelopeError(str(error), start) from None
+    return Envelope(kind, start, size)
 
 
 def _body_size(kind: Kind, fixed: bytes) -> int:
@@ -136,6 +136,6 @@ def text_message(kind: Kind, text: bytes) -> bytes:
     return kind.id + struct.pack("<I", len(text)) + text
 
 
-def response_message(query: Frame, text: bytes) -> bytes:
+def response_message(query: Envelope, text: bytes) -> bytes:
     correlation = query.start[10:18]
     return Kind.RESPONSE.id + correlation + struct.pack("<Q", len(text)) + text

@@ -31,8 +31,8 @@ def answers(client):
     found = []
     with client.makefile("rb") as stream:
         try:
-            while frame := wire.read_frame(stream, DEFAULT_LIMITS):
-                found.append((frame.kind, wire.read(stream, frame.size)))
+            while envelope := wire.read_envelope(stream, DEFAULT_LIMITS):
+                found.append((envelope.kind, wire.read(stream, envelope.size)))
         except IncompleteError:
             return found
 
