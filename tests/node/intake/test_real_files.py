@@ -58,7 +58,9 @@ def test_images(data_dir, spool, tmp_path, name):
     pixels = np.stack([pydicom.dcmread(file).pixel_array for file in files])
     assert (status, pixels.shape) == (0, SHAPES[name])
     scan = open_scan(path)
-    assert ("orientation is unverified" in out) == bool(scan.scanner.vendor and scan.has_orientation)
+    assert ("orientation is unverified" in out) == bool(
+        scan.scanner.vendor and scan.has_orientation
+    )
     assert not dciodvfy_errors(files[0])
     (done,) = reconstruct_scan(open_scan(streamed(path, spool)), Options("sense"))
     other = done.images.magnitudes
