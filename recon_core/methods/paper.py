@@ -34,7 +34,7 @@ class Paper(Reconstructor):
             gains = tuple(delta.flatten().tolist())
             history.append(AdaptationStep(gains, rpa.gamma.item(), fpc_loss, rpa_loss))
         return Adaptation(
-            noise_level=problem.noise.median().item(),
+            noise_level=problem.noise_level.median().item(),
             delta=history[-1].delta,
             gamma=history[-1].gamma,
             gamma_factor=history[-1].gamma,

@@ -40,7 +40,8 @@ def prepare(batch: Batch, device: torch.device) -> Problem:
 
     encoding, data, images, noise_gain = _encode(batch, maps, mixing, samples, unit)
     noise = noise * noise_gain
-    scale = _bright_level(images, batch.key.dimming, noise)
+    bright = _bright_level(images, batch.key.dimming)
+    scale = bright.maximum(noise / MAX_NOISE)
     return Problem(
         encoding,
         data / scale.reshape(-1, 1, 1, 1),
@@ -50,6 +51,7 @@ def prepare(batch: Batch, device: torch.device) -> Problem:
         batch.indices,
         batch.key_frame is not None,
         mixing,
+        bright / scale,
     )
 
 
@@ -69,11 +71,11 @@ def prepare_without_maps(batch: Batch, device: torch.device) -> Problem:
 def noise_level(batch: Batch, device: torch.device) -> float:
     """The noise's σ relative to bright tissue. It needs no calibration lines."""
     if not isinstance(batch.key, Packed):
-        return prepare(batch, device).noise.median().item()
+        return prepare(batch, device).noise_level.median().item()
     samples, unit = _key_samples(batch, device)
     mixing, noise = _whiten(batch, samples, unit)
     images = _zero_filled(mix(mixing, samples), batch.key.mask)
-    return (noise / _bright_level(images, batch.key.dimming, noise)).median().item()
+    return (noise / _bright_level(images, batch.key.dimming)).median().item()
 
 
 def mix(mixing: Tensor, coils: Tensor) -> Tensor:
@@ -167,9 +169,9 @@ def _whiten(batch: Batch, samples: Tensor, unit: Tensor) -> tuple[Tensor, Tensor
     return matrix, torch.where((seen > 0) & (stated > MAX_NOISE_EXCESS * seen), seen, stated)
 
 
-def _bright_level(coil_images: Tensor, dimming: float, noise: Tensor) -> Tensor:
-    """The 99th percentile of the image, unless the object is too small or faint to reach it."""
+def _bright_level(coil_images: Tensor, dimming: float) -> Tensor:
+    """The 99th percentile of the image, unless the object is too small to reach it."""
     magnitude = root_sum_of_squares(coil_images).flatten(1)
     brightest = magnitude.topk(max(1, magnitude.shape[1] // 100)).values
     brightest = brightest * dimming
-    return brightest[:, -1].maximum(brightest[:, 0] / 4).maximum(noise / MAX_NOISE)
+    return brightest[:, -1].maximum(brightest[:, 0] / 4).clamp(min=1e-30)

@@ -26,6 +26,7 @@ class Problem:
         is_sequence: Whether the batch is consecutive frames of one slice, which share the maps,
             the noise and the scale. Otherwise its entries are unrelated.
         mixing: What made the virtual coils of the measured, [batch or 1, virtual coils, coils].
+        brightness: That of bright tissue, [batch or 1], where heavy noise has put it below 1.
     """
 
     encoding: Encoding
@@ -36,6 +37,7 @@ class Problem:
     indices: Sequence[int] = ()
     is_sequence: bool = False
     mixing: Tensor | None = None
+    brightness: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.noise)
@@ -52,7 +54,13 @@ class Problem:
             self.indices[index],
             self.is_sequence,
             None if self.mixing is None else entries(self.mixing, index),
+            None if self.brightness is None else entries(self.brightness, index),
         )
+
+    @property
+    def noise_level(self) -> Tensor:
+        """The noise relative to bright tissue."""
+        return self.noise if self.brightness is None else self.noise / self.brightness
 
     @property
     def pixels(self) -> int:

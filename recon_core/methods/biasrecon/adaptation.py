@@ -95,7 +95,8 @@ def fit_adaptation(
         return sampler.prior.schedule(assumed_noise(estimate, factor)).gamma[-1].item()
 
     factor = 1.0 if options.rpa else None
-    found = Adaptation(estimate.item(), ones, start := gamma(factor))
+    noise_level = torch.cat([strip.noise_level for strip in strips]).median().item()
+    found = Adaptation(noise_level, ones, start := gamma(factor))
     if not all(split.held_out.data.any() for split in splits):
         return found
     if options.rpa:
