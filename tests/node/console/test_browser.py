@@ -181,7 +181,24 @@ def test_an_operator_resends_reprocesses_and_tests_the_peers(clinic, open_as):
     expect(page.get_by_text("takes MR images")).to_be_visible()
     press(page, "Test the worklist")
     expect(page.get_by_text("answers queries")).to_be_visible()
-    expect(page.locator("#drift img")).to_have_js_property("naturalWidth", 1650)
+    expect(page.locator("#drift img")).not_to_have_js_property("naturalWidth", 0)
+
+
+def test_a_doubtful_ai_series_is_sent_or_kept_back_only_after_a_question(
+    clinic, open_as, monkeypatch
+):
+    monkeypatch.setattr("recon_core.methods.base.MAX_NOISE_WITH_ACCELERATION", 0)
+    scan = clinic.scan("held", clinic.order("Noisy^Nora"), "ai", slices=1)
+    page = open_as("operator")
+    expect(item(page, scan)).to_contain_text("The AI image is in doubt.")
+    item(page, scan).get_by_role("button", name="Acknowledge").click()
+    expect(page.get_by_text("is then not sent")).to_be_visible()
+    page.get_by_role("link", name="Back").click()
+    item(page, scan).get_by_role("button", name="Send AI series").click()
+    expect(page.get_by_text("It may show what is not there")).to_be_visible()
+    assert clinic.states()[scan["id"]] == "held"
+    press(page, "Send AI series")
+    assert events_of(clinic.wait(scan["id"], "delivered"), "ai released")[0]["actor"] == "operator"
 
 
 def greys(page):

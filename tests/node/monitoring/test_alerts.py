@@ -7,11 +7,13 @@ import pytest
 from aiosmtpd.controller import Controller
 
 from adapters.scan import Identity, Protocol
+from node.actions.accounts import Role, add_user
 from node.errors import NodeError
 from node.monitoring import alerts
 from node.monitoring.alerts import Alerter, Concern, Survey
 from node.settings.console import Notification
 from node.settings.file import Settings
+from tests.node.console.clinic import PASSWORD, Client
 from tests.node.running import HOST, Site, eventually
 from tests.node.scans import tiny_scan
 from tests.programs import free_port
@@ -131,7 +133,7 @@ def test_mail_and_a_webhook_hear_of_each_concern_and_of_no_patient(
 ):
     monkeypatch.setattr(alerts, "WARM_UP_S", 0)
     recipients = [{"url": url, "gather_s": 0, "outage_s": 0} for url, _ in (mails, webhook)]
-    console = {"port": free_port(), "url": "https://recon.example.org"}
+    console = {"port": free_port(), "url": "http://localhost:8000"}
     site = Site(tmp_path / "site", embedded_pacs, notifications=recipients, console=console)
     [pacs] = site.keys["destinations"]
 
@@ -155,8 +157,12 @@ def test_mail_and_a_webhook_hear_of_each_concern_and_of_no_patient(
         site.wait(sent, "delivered")
         both_hear("The node is healthy again")
         both_hear("Nothing is stuck for the destination pacs")
+        add_user(site.database, "ada", Role.ADMIN, PASSWORD, "test")
+        admin = Client(f"http://{HOST}:{console['port']}", "ada")
+        assert admin.submit("/node/alert").text.count("Sent a test") == 2
+        both_hear("BiasRecon: A test")
     for message in mails[1] + webhook[1]:
-        assert "https://recon.example.org" in message
+        assert "http://localhost:8000" in message
         assert "Zyxwell" not in message and "MRN" not in message
     assert b"hook-secret" not in b"".join(f.read_bytes() for f in site.data.glob("a*"))
 
