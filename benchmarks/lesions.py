@@ -19,10 +19,10 @@ from node.cli.terminal import progress_bar
 from recon_core import Measurements, Options
 from recon_core.evaluation import lesions
 from recon_core.evaluation.cache import Cache
-from recon_core.evaluation.cases import Case, Image
-from recon_core.evaluation.contenders import Contender, Method
+from recon_core.evaluation.cases import Case, Magnitude
+from recon_core.evaluation.contenders import Contender, CoreMethod
 from recon_core.evaluation.metrics import Reference
-from recon_core.evaluation.simulated import Scanner, held_out_slices
+from recon_core.evaluation.simulated import SimulatedScanner, held_out_slices
 from recon_core.evaluation.tables import Table
 
 MASKS = ("gaussian4", "gaussian8")
@@ -35,7 +35,7 @@ class Bart(Contender):
         super().__init__(cache)
         self.weight, self.identity = weight, ["bart", bart_version(), weight]
 
-    def run(self, scan: Measurements) -> tuple[Image, dict[str, Any]]:
+    def run(self, scan: Measurements) -> tuple[Magnitude, dict[str, Any]]:
         return run_bart(scan.kspace[0], weight=self.weight)[0], {}
 
 
@@ -85,15 +85,15 @@ def main() -> None:
 
     cache = Cache(arguments.output / "cache")
     contenders: dict[str, list[Contender]] = {
-        "biasrecon": [Method(Options(model=arguments.model), cache, arguments.redo)],
+        "biasrecon": [CoreMethod(Options(model=arguments.model), cache, arguments.redo)],
         "BART": [Bart(weight, cache) for weight in BART_WEIGHTS],
-        "SENSE": [Method(Options("sense"), cache)],
+        "SENSE": [CoreMethod(Options("sense"), cache)],
     }
     findings = {(name, mask): Findings() for mask in MASKS for name in contenders}
     slices = held_out_slices(list(read_corpus(arguments.corpus / MANIFEST)), arguments.slices)
     with progress_bar() as progress:
         for seed, item in enumerate(progress.track(slices, description="slices")):
-            scanner = Scanner.of(item, SIDE, NOISE, seed)
+            scanner = SimulatedScanner.of(item, SIDE, NOISE, seed)
             plain = scanner.magnitude.numpy()
             placed = lesions.place_lesions(plain, np.random.default_rng(seed))
             images = (plain, lesions.with_lesions(plain, placed))

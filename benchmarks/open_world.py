@@ -13,7 +13,7 @@ from node.cli.terminal import progress_bar
 from recon_core.evaluation import report
 from recon_core.evaluation.cache import Cache
 from recon_core.evaluation.cases import Case
-from recon_core.evaluation.simulated import Scanner, held_out_slices
+from recon_core.evaluation.simulated import SimulatedScanner, held_out_slices
 from recon_core.evaluation.study import ADAPTIVE, Design, Study
 from recon_core.evaluation.tables import ablation, tables
 
@@ -51,14 +51,14 @@ def main() -> None:
     study = Study(design, Cache(output / "cache"))
     with progress_bar() as progress:
         for seed, item in enumerate(progress.track(chosen, description="slices")):
-            scanner = Scanner.of(item, SIDE, NOISE, seed)
+            scanner = SimulatedScanner.of(item, SIDE, NOISE, seed)
             study.add(Case(item.subject, item.anatomy, scanner.scan(scanner.magnitude)))
     report.write_csv(study, output / "results.csv")
     report.write_html(study, output / "report.html")
 
     print(next(tables(study)).markdown())
     for method in ADAPTIVE:
-        rows = [row for row in study.rows if row.trial.method == method and row.domain != known]
+        rows = [row for row in study.rows if row.condition.method == method and row.domain != known]
         print(ablation(f"{method}, on the anatomies other than {known}", rows).markdown())
 
 

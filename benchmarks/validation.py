@@ -18,14 +18,14 @@ from adapters.images.kspace import read_full_series
 from recon_core import reconstruct
 from recon_core.evaluation.cases import Case
 from recon_core.evaluation.metrics import Reference
-from recon_core.evaluation.simulated import Scanner, held_out_slices
+from recon_core.evaluation.simulated import SimulatedScanner, held_out_slices
 from recon_core.evaluation.tables import Table
 from recon_core.physics.fourier import to_image, to_kspace
 from recon_core.simulation.fields import Rng
 from recon_core.types import ComplexArray
 
 SIDE, NOISE = 192, 0.008
-TRIALS = (("gaussian4", 0.0), ("uniform4", 0.0), ("gaussian8", 0.0), ("gaussian4", 0.05))
+CONDITIONS = (("gaussian4", 0.0), ("uniform4", 0.0), ("gaussian8", 0.0), ("gaussian4", 0.05))
 
 
 def unshifted(kspace: ComplexArray, rng: Rng) -> ComplexArray:
@@ -81,7 +81,7 @@ def cases(corpus: Path, raw_files: list[Path], per_shift: int) -> Iterator[Case]
     for number, shift in enumerate(SHIFTS):
         for seed in range(number * per_shift, (number + 1) * per_shift):
             item = slices[(seed + seed // len(slices)) % len(slices)]
-            scanner = Scanner.of(item, SIDE, NOISE, seed)
+            scanner = SimulatedScanner.of(item, SIDE, NOISE, seed)
             kspace = shift(scanner.scan(scanner.magnitude), np.random.default_rng(seed))
             yield Case(item.anatomy, shift.__name__.replace("_", " "), kspace.astype(np.complex64))
     for path in raw_files:
@@ -101,7 +101,7 @@ def main() -> None:
     scores: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for case in cases(arguments.corpus, arguments.raw_files, arguments.slices):
         reference = Reference(case.truth)
-        for mask, noise in TRIALS:
+        for mask, noise in CONDITIONS:
             for name, (fpc, rpa) in switches.items():
                 scan = case.measure(mask, noise)
                 image = reconstruct(scan, fpc=fpc, rpa=rpa, model=arguments.model).image[0]

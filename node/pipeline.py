@@ -1,6 +1,6 @@
 """From a raw file to images. `biasrecon recon` and the service's workers both run this."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -45,6 +45,7 @@ from recon_core.types import (
     Measurements,
     Method,
     Options,
+    Progress,
     Provenance,
     Result,
     SetupError,
@@ -52,7 +53,6 @@ from recon_core.types import (
 )
 
 COMPANION: Method = "sense"
-Progress = Callable[[int], object]
 
 
 @dataclass(frozen=True)

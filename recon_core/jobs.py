@@ -25,7 +25,7 @@ from recon_core.types import (
 Solved = tuple[ComplexArray, NDArray[np.float32]]  # images and their χ²
 
 
-class Order(NamedTuple):
+class AdaptedMethod(NamedTuple):
     """What a worker needs to solve a scan by one method."""
 
     options: Options
@@ -34,7 +34,7 @@ class Order(NamedTuple):
 
 
 def solve_batch(
-    orders: list[Order], grid: OutputGrid, threads: int, batch: Batch, wanted: range
+    adapted: list[AdaptedMethod], grid: OutputGrid, threads: int, batch: Batch, wanted: range
 ) -> list[Solved]:
     """A pure function, so that any executor on any machine may run it.
 
@@ -42,12 +42,12 @@ def solve_batch(
     """
     try:
         with torch_threads(threads), torch.no_grad():
-            return list(_by_each_method(orders, grid, batch, wanted))
+            return list(_by_each_method(adapted, grid, batch, wanted))
     except torch.OutOfMemoryError:
         if len(wanted) == 1:
             raise
     halves = (wanted[: len(wanted) // 2], wanted[len(wanted) // 2 :])
-    first, second = (solve_batch(orders, grid, threads, batch, half) for half in halves)
+    first, second = (solve_batch(adapted, grid, threads, batch, half) for half in halves)
     return [
         (np.concatenate([a[0], b[0]]), np.concatenate([a[1], b[1]]))
         for a, b in zip(first, second, strict=True)
@@ -55,21 +55,21 @@ def solve_batch(
 
 
 def _by_each_method(
-    orders: list[Order], grid: OutputGrid, batch: Batch, wanted: range
+    adapted: list[AdaptedMethod], grid: OutputGrid, batch: Batch, wanted: range
 ) -> Iterator[Solved]:
-    methods = [load_method(order.options) for order in orders]
+    methods = [load_method(each.options) for each in adapted]
     margins = [method.neighbours if batch.key_frame else 0 for method in methods]
     batch, wanted = batch[_widened(wanted, max(margins))], _within(wanted, max(margins))
     preparations = [prepare if method.needs_maps else prepare_without_maps for method in methods]
     problems = {how: how(batch, methods[0].device) for how in set(preparations)}
-    for method, order, how, margin in zip(methods, orders, preparations, margins, strict=True):
-        found, expected = method.provenance.model_sha256, order.provenance.model_sha256
+    for method, each, how, margin in zip(methods, adapted, preparations, margins, strict=True):
+        found, expected = method.provenance.model_sha256, each.provenance.model_sha256
         if found != expected:
             raise SetupError(f"a worker has other weights: SHA-256 {found}, not {expected}")
         problem = problems[how][_widened(wanted, margin)]
         kept = _widened(_within(wanted, margin), 0)
         bands = problem.encoding.bands
-        coils, phase, chi_square = method.solve(problem, order.adaptation)
+        coils, phase, chi_square = method.solve(problem, each.adaptation)
         image = combine(CoilImages(coils[kept], phase[kept]), problem.scale[kept], grid, bands)
         pixels = image.numpy(force=True)
         if not np.isfinite(pixels).all():

@@ -1,7 +1,7 @@
 """The core's calls: `adapt` learns about a scan, `solve` makes its images, `reconstruct` both."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from functools import partial
 from pathlib import Path
@@ -11,11 +11,11 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from recon_core.jobs import Order, Solved, solve_batch
+from recon_core.jobs import AdaptedMethod, Solved, solve_batch
 from recon_core.methods import load_method
 from recon_core.runtime import batching
 from recon_core.runtime.execution import (
-    Job,
+    SizedCall,
     batch_size,
     run_in_order,
     threads_per_job,
@@ -34,11 +34,10 @@ from recon_core.types import (
     Method,
     Options,
     OutputGrid,
+    Progress,
     Provenance,
     Result,
 )
-
-Progress = Callable[[int], object]
 
 
 def reconstruct(
@@ -131,7 +130,7 @@ def _solve(
     executor: Executor | None,
 ) -> list[Result]:
     methods = [load_method(options) for options, _ in adapted]
-    orders = [Order(*each, m.provenance) for each, m in zip(adapted, methods, strict=True)]
+    chosen = [AdaptedMethod(*each, m.provenance) for each, m in zip(adapted, methods, strict=True)]
     device, neighbours = methods[0].device, max(method.neighbours for method in methods)
     size = batch_size(device, reader.coils, reader.pixels)
     windows = list(batching.windows(batching.runs(reader), size, neighbours))
@@ -139,15 +138,15 @@ def _solve(
     lines, samples = reader.shape
     grid = reader.measurements.grid or OutputGrid(Extent(lines, lines), Extent(samples, samples))
     shape = (reader.frames, reader.slices, reader.bands, grid.phase.pixels, grid.readout.pixels)
-    images = np.zeros((len(orders), *shape), np.complex64)
+    images = np.zeros((len(chosen), *shape), np.complex64)
     chi_squares = np.full(images.shape[:4], np.nan, np.float32)
 
-    def jobs() -> Iterator[Job[list[Solved]]]:
+    def jobs() -> Iterator[SizedCall[list[Solved]]]:
         for wanted, read in windows:
             batch, first = reader.read(*read), wanted.frames.start - read.frames.start
             places = range(first, first + wanted.images)
-            task = partial(solve_batch, orders, grid, threads, batch, places)
-            yield Job(task, batch.nbytes + wanted.images * images[:, 0, 0].nbytes)
+            task = partial(solve_batch, chosen, grid, threads, batch, places)
+            yield SizedCall(task, batch.nbytes + wanted.images * images[:, 0, 0].nbytes)
 
     report = progress or (lambda _: None)
     report(int((~reader.is_measured).sum()) * reader.bands)
@@ -158,12 +157,12 @@ def _solve(
                 len(wanted.frames), -1, reader.bands
             )
         report(wanted.images * reader.bands)
-    axes = (len(orders), reader.frames, -1) if reader.has_frame_axis else (len(orders), -1)
+    axes = (len(chosen), reader.frames, -1) if reader.has_frame_axis else (len(chosen), -1)
     images, chi_squares = images.reshape(*axes, *shape[3:]), chi_squares.reshape(axes)
     acceleration = reader.acceleration
     return [
         Result(image, adaptation, provenance, chi_square, method.doubt(adaptation, acceleration))
         for method, (_, adaptation, provenance), image, chi_square in zip(
-            methods, orders, images, chi_squares, strict=True
+            methods, chosen, images, chi_squares, strict=True
         )
     ]

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 ComplexArray = NDArray[np.complex64]
 Mask = NDArray[np.bool_]
 Vector = tuple[float, float, float]
+Progress = Callable[[int], object]
 Kind = Literal["complex", "magnitude", "phase", "velocity", "trace", "adc"]
 Method = Literal[
     "biasrecon",
@@ -313,7 +314,7 @@ class Adaptation:
         gamma_factor: How far the fit moved γ from where it started.
         course: The fit, step by step.
         delta_kept, gamma_kept: Whether the fitted value beat the starting one on samples that the
-            fit never saw. None if there was no such trial.
+            fit never saw. None if there was no validation split.
         fpc_stop, rpa_stop: The number of updates that each made.
         held_out_error: The error in predicting those unseen samples, relative to their norm.
     """

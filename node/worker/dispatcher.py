@@ -32,11 +32,11 @@ from node.worker.messages import (
     Done,
     Ended,
     Glance,
+    Heartbeat,
     Job,
     Outcome,
     Postponed,
     Priority,
-    Progress,
 )
 from node.worker.schedule import QueueOrder
 from recon_core.types import Method
@@ -124,7 +124,7 @@ class Dispatcher(Stage):
         answer = self._worker.warm_up(self._is_running)
         if isinstance(answer, Postponed):
             self._schedule.postpone(answer)
-        return isinstance(answer, Progress)
+        return isinstance(answer, Heartbeat)
 
     def _claim(self) -> Scan | None:
         while True:

@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 
 from node.records.states import State
 from node.settings.file import Settings
-from node.worker.messages import Described, Died, Ended, Glance, Job, Outcome, Postponed, Progress
+from node.worker.messages import Described, Died, Ended, Glance, Heartbeat, Job, Outcome, Postponed
 
 WORKER_COMMAND = (sys.executable, "-P", "-m", "node.worker.job")
 _START_S = 600
@@ -33,10 +33,10 @@ class Worker:
         self._process: subprocess.Popen[bytes] | None = None
         self._pipe: Connection
 
-    def warm_up(self, wanted: Callable[[], bool]) -> Progress | Postponed | None:
+    def warm_up(self, wanted: Callable[[], bool]) -> Heartbeat | Postponed | None:
         """Starts the process if it does not run, and waits until it has loaded the model."""
         if self._process and self._process.poll() is None:
-            return Progress()
+            return Heartbeat()
         self.kill()
         self._pipe, theirs = Pipe()
         with theirs:
@@ -52,7 +52,7 @@ class Worker:
         if answer is None:
             return None
         log.info("the worker is ready, as process %d", self._process.pid)
-        return Progress()
+        return Heartbeat()
 
     def run(
         self,
@@ -62,7 +62,7 @@ class Worker:
     ) -> Outcome | None:
         patience = self._settings.reconstruction.stall_s
         answer = self._ask(job, patience, wanted)
-        while isinstance(answer, Progress | Described):
+        while isinstance(answer, Heartbeat | Described):
             if isinstance(answer, Described):
                 on_described(answer)
             answer = self._ask(None, patience, wanted)
@@ -80,7 +80,7 @@ class Worker:
 
     def _ask(
         self, question: Settings | Job | Glance | None, patience: float, wanted: Callable[[], bool]
-    ) -> Outcome | Progress | Described | None:
+    ) -> Outcome | Heartbeat | Described | None:
         deadline = time.monotonic() + patience
         try:
             if question:

@@ -38,16 +38,16 @@ from node.worker.messages import (
     Done,
     Ended,
     Glance,
+    Heartbeat,
     Job,
     Outcome,
     Postponed,
     Priority,
-    Progress,
     SeriesRecord,
 )
 from recon_core.files import file_sha256
 
-Tell = Callable[[Described | Progress], None]
+Tell = Callable[[Described | Heartbeat], None]
 _CHANGED = (
     "its raw data has changed in the spool: restore the file and run `biasrecon scan retry`, "
     "or send the scan again"
@@ -75,7 +75,7 @@ def main() -> None:
         except recon_core.InputError as error:
             tell(Postponed(str(error)))
             return
-        tell(Progress())
+        tell(Heartbeat())
         while True:
             tell(run_job(node.recv(), settings, tell))
     except (EOFError, ConnectionError):
@@ -165,7 +165,7 @@ def _reconstruct(job: Job, scan: CheckedScan, settings: Settings, tell: Tell) ->
             options,
             companion=conventional,
             executor=executor,
-            progress=lambda _: tell(Progress()),
+            progress=lambda _: tell(Heartbeat()),
             finishing=finishing,
         )
         saving = [saver.submit(save, done) for done in series]

@@ -38,7 +38,7 @@ class Priority:
 
 
 @dataclass(frozen=True)
-class Progress:
+class Heartbeat:
     """A sign of life."""
 
 

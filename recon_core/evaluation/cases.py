@@ -12,7 +12,7 @@ from recon_core.physics.fourier import root_sum_of_squares, to_image
 from recon_core.simulation import masks
 from recon_core.types import ComplexArray, InputError, Mask, Measurements
 
-Image = NDArray[np.float32]
+Magnitude = NDArray[np.float32]
 PAPER_MASKS = ("gaussian4", "gaussian8", "uniform4", "uniform8", "2d-gaussian4", "2d-gaussian8")
 MASK_NAME = re.compile(r"(gaussian|uniform|random|2d-gaussian)([1-9]\d?)")
 CALIBRATION_BLOCK = 24
@@ -29,7 +29,7 @@ class Case:
     noise: ComplexArray | None = None
 
     @cached_property
-    def truth(self) -> Image:
+    def truth(self) -> Magnitude:
         """The root sum of squares of all its data."""
         coils = to_image(torch.from_numpy(self.kspace).to(torch.complex128))
         return root_sum_of_squares(coils, 0).float().numpy()

@@ -11,14 +11,14 @@ import numpy as np
 
 from recon_core import Measurements, Options, reconstruct, warm_up
 from recon_core.evaluation.cache import Arrays, Cache, key_of
-from recon_core.evaluation.cases import Image
+from recon_core.evaluation.cases import Magnitude
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TimedImage:
     """The magnitude image, the `Adaptation` as plain JSON, and the wall time that they took."""
 
-    image: Image
+    image: Magnitude
     adaptation: dict[str, Any]
     seconds: float
 
@@ -31,7 +31,7 @@ class Contender(ABC):
     def __init__(self, cache: Cache, redo: bool = False):
         self.cache, self.redo = cache, redo
 
-    def __call__(self, scan: Measurements) -> Outcome:
+    def __call__(self, scan: Measurements) -> TimedImage:
         def compute() -> Arrays:
             start = time.perf_counter()
             image, adaptation = self.run(scan)
@@ -39,16 +39,16 @@ class Contender(ABC):
             return {"image": image, "adaptation": json.dumps(adaptation), "seconds": seconds}
 
         found = self.cache.fetch(key_of(self.identity, scan.kspace, scan.noise), compute, self.redo)
-        return Outcome(
+        return TimedImage(
             found["image"], json.loads(found["adaptation"].item()), found["seconds"].item()
         )
 
     @abstractmethod
-    def run(self, scan: Measurements) -> tuple[Image, dict[str, Any]]:
+    def run(self, scan: Measurements) -> tuple[Magnitude, dict[str, Any]]:
         """The magnitude of a scan of one slice, and what was learned about it."""
 
 
-class Method(Contender):
+class CoreMethod(Contender):
     """One of the core's methods."""
 
     def __init__(self, options: Options, cache: Cache, redo: bool = False):
@@ -60,6 +60,6 @@ class Method(Contender):
             *(self.provenance.model_sha256, self.provenance.precision),
         ]
 
-    def run(self, scan: Measurements) -> tuple[Image, dict[str, Any]]:
+    def run(self, scan: Measurements) -> tuple[Magnitude, dict[str, Any]]:
         result = reconstruct(scan, **asdict(self.options))
         return np.abs(result.image[0]), asdict(result.adaptation)

@@ -11,35 +11,35 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from recon_core.evaluation.cases import Image
+from recon_core.evaluation.cases import Magnitude
 from recon_core.evaluation.embedding import Embedding
 
 ERROR_RANGE = 0.15
 STYLE: Any = {"text.parse_math": False, "font.size": 9, "figure.constrained_layout.use": True}
 
 
-def picture(image: Image, top: float, colours: str = "gray") -> str:
+def picture(image: Magnitude, top: float, colours: str = "gray") -> str:
     file = io.BytesIO()
     images.imsave(file, image, vmin=0, vmax=top, cmap=colours, format="png")
     return _url(file)
 
 
-def error_map(image: Image, truth: Image) -> str:
+def error_map(image: Magnitude, truth: Magnitude) -> str:
     return picture(np.abs(image - truth), ERROR_RANGE, "inferno")
 
 
 @rc_context(STYLE)
-def courses(by_domain: Mapping[str, Sequence[Mapping[str, Any]]]) -> str:
+def histories(by_domain: Mapping[str, Sequence[Mapping[str, Any]]]) -> str:
     """α, β and γ over the steps, with a row for each domain."""
     figure = Figure((11, 0.4 + 2.1 * len(by_domain)))
     grid = figure.subplots(len(by_domain), 3, sharex=True, sharey="col", squeeze=False)
-    for row, (domain, course) in zip(grid, by_domain.items(), strict=True):
-        steps = np.arange(1, len(course) + 1)
-        delta = np.array([step["delta"] for step in course]).reshape(len(course), -1, 2)
+    for row, (domain, history) in zip(grid, by_domain.items(), strict=True):
+        steps = np.arange(1, len(history) + 1)
+        delta = np.array([step["delta"] for step in history]).reshape(len(history), -1, 2)
         labels = [f"skip {skip + 1}" for skip in range(delta.shape[1])]
         for band in (0, 1):
             row[band].plot(steps, delta[..., band], ".-", markersize=2, label=labels)
-        row[2].plot(steps, [step["gamma"] for step in course], "k.-", markersize=2)
+        row[2].plot(steps, [step["gamma"] for step in history], "k.-", markersize=2)
         row[0].set_ylabel(domain)
     titles = ("α, the low band's gain", "β, the high band's gain", "γ, the data's weight")
     for top, bottom, title in zip(grid[0], grid[-1], titles, strict=True):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from recon_core.evaluation.cases import Image
+from recon_core.evaluation.cases import Magnitude
 from recon_core.simulation.fields import Rng
 from recon_core.types import Mask
 
@@ -25,17 +25,17 @@ class Lesion:
     diameter: int
     contrast: float
 
-    def shape_in(self, image: Image) -> NDArray[np.float64]:
+    def shape_in(self, image: Magnitude) -> NDArray[np.float64]:
         rows, columns = np.indices(image.shape)
         return _disc(np.hypot(rows - self.row, columns - self.column), self.diameter)
 
-    def surviving_share(self, change: Image, true_change: Image) -> float:
+    def surviving_share(self, change: Magnitude, true_change: Magnitude) -> float:
         """`change` is what the lesions did to a reconstruction, and `true_change` to the truth."""
         shape = self.shape_in(change)
         return float((shape * change).sum() / (shape * true_change).sum())
 
 
-def place_lesions(magnitude: Image, rng: Rng) -> list[Lesion]:
+def place_lesions(magnitude: Magnitude, rng: Rng) -> list[Lesion]:
     """One of each size and contrast, at random in tissue, as far as there is room."""
     free = ndimage.minimum_filter(magnitude, max(DIAMETERS) + 1, mode="constant") > MIN_BACKGROUND
     rows, columns = np.indices(magnitude.shape)
@@ -48,12 +48,12 @@ def place_lesions(magnitude: Image, rng: Rng) -> list[Lesion]:
     return lesions
 
 
-def with_lesions(magnitude: Image, lesions: list[Lesion]) -> Image:
+def with_lesions(magnitude: Magnitude, lesions: list[Lesion]) -> Magnitude:
     change = sum(lesion.contrast * lesion.shape_in(magnitude) for lesion in lesions)
     return (magnitude + change).astype(np.float32)
 
 
-def false_spots(image: Image, truth: Image, region: Mask) -> int:
+def false_spots(image: Magnitude, truth: Magnitude, region: Mask) -> int:
     """The bright and dark spots in the region of which the truth has less than half nearby."""
     count = 0
     for sign in (1, -1):
@@ -63,7 +63,7 @@ def false_spots(image: Image, truth: Image, region: Mask) -> int:
     return count
 
 
-def _spot_contrast(image: Image) -> Image:
+def _spot_contrast(image: Magnitude) -> Magnitude:
     """The mean of a disc at each pixel, less the mean of the ring around it."""
     radius = np.hypot(*(np.indices((2 * SPOT_DIAMETER + 3,) * 2) - SPOT_DIAMETER - 1))
     disc = _disc(radius, SPOT_DIAMETER)

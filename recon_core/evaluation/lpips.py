@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from recon_core.evaluation.cases import Image
+from recon_core.evaluation.cases import Magnitude
 from recon_core.types import InputError
 
 VGG_REPOSITORY = "timm/vgg16.tv_in1k"
@@ -50,15 +50,15 @@ class Lpips:
         path = str(distribution("torchmetrics").locate_file(LINEAR_WEIGHTS))
         linear = torch.load(path, device, weights_only=True)
         self.linear = [linear[f"lin{index}.model.1.weight"] for index in range(len(GROUPS))]
-        self._reference: tuple[Image, list[Tensor]] | None = None
+        self._reference: tuple[Magnitude, list[Tensor]] | None = None
 
-    def __call__(self, image: Image, reference: Image) -> float:
+    def __call__(self, image: Magnitude, reference: Magnitude) -> float:
         if self._reference is None or not np.array_equal(self._reference[0], reference):
             self._reference = reference, self._features(reference)
         taps = zip(self.linear, self._features(image), self._reference[1], strict=True)
         return sum((weight * (a - b).square()).sum(1).mean().item() for weight, a, b in taps)
 
-    def _features(self, image: Image) -> list[Tensor]:
+    def _features(self, image: Magnitude) -> list[Tensor]:
         shift, scale = torch.tensor([SHIFT, SCALE], device=self.device)[:, None, :, None, None]
         grey = torch.from_numpy(image).to(self.device).clamp(0, 1)
         x = ((2 * grey - 1 - shift) / scale).contiguous(memory_format=torch.channels_last)

@@ -28,7 +28,7 @@ def write_csv(study: Study, path: Path) -> None:
         writer = csv.writer(file)
         for index, row in enumerate(study.rows):
             rest = asdict(row)
-            cells = {"case": None, "domain": None, **rest.pop("trial")._asdict(), **rest}
+            cells = {"case": None, "domain": None, **rest.pop("condition")._asdict(), **rest}
             if index == 0:
                 writer.writerow(cells)
             writer.writerow(map(_cell, cells.values()))
@@ -40,7 +40,7 @@ def write_html(study: Study, path: Path) -> None:
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
-    scored = [row for row in study.rows if row.trial == study.trials[0]]
+    scored = [row for row in study.rows if row.condition == study.conditions[0]]
     page = environment.get_template("report.html").render(
         design=design,
         version=version("biasrecon"),
@@ -51,7 +51,7 @@ def write_html(study: Study, path: Path) -> None:
         tables=tables(study),
         galleries=_galleries(study),
         error_range=figures.ERROR_RANGE,
-        courses=_courses(study),
+        histories=_histories(study),
         scatter=_scatter(study),
         sigma=SIGMA,
         tile=TILE,
@@ -81,15 +81,15 @@ def _galleries(study: Study) -> Iterator[dict[str, Any]]:
         yield {"case": case, "truth": truth, "mask": mask, "panels": panels}
 
 
-def _courses(study: Study) -> Iterator[tuple[str, str]]:
+def _histories(study: Study) -> Iterator[tuple[str, str]]:
     for method in ADAPTIVE:
         by_domain = {
-            domain: course
+            domain: history
             for domain, examples in study.examples.items()
-            if method in examples and (course := examples[method][1].adaptation["course"])
+            if method in examples and (history := examples[method][1].adaptation["course"])
         }
         if by_domain:
-            yield method, figures.courses(by_domain)
+            yield method, figures.histories(by_domain)
 
 
 def _scatter(study: Study) -> str | None:

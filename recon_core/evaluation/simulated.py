@@ -19,7 +19,7 @@ COILS = 8
 
 
 @dataclass(frozen=True)
-class Scanner:
+class SimulatedScanner:
     """One slice's phase and coils, and one draw of noise. It can scan changed copies of the slice.
 
     Attributes:
@@ -32,7 +32,7 @@ class Scanner:
     noise: Tensor
 
     @classmethod
-    def of(cls, item: Slice, side: int, noise: float, seed: int) -> "Scanner":
+    def of(cls, item: Slice, side: int, noise: float, seed: int) -> "SimulatedScanner":
         """For the slice at a resolution of at most `side` pixels."""
         rng = np.random.default_rng(seed)
         image = as_tensor(item).abs()

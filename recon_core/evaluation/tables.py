@@ -48,23 +48,29 @@ class Table:
 def tables(study: Study) -> Iterator[Table]:
     design = study.design
     mask, noise = design.masks[0], design.noises[0]
-    complete = [row for row in study.rows if row.trial.fpc and row.trial.rpa]
-    at_mask = [row for row in complete if row.trial.mask == mask]
-    at_noise = [row for row in complete if row.trial.noise == noise]
-    at_both = [row for row in at_mask if row.trial.noise == noise]
+    complete = [row for row in study.rows if row.condition.fpc and row.condition.rpa]
+    at_mask = [row for row in complete if row.condition.mask == mask]
+    at_noise = [row for row in complete if row.condition.noise == noise]
+    at_both = [row for row in at_mask if row.condition.noise == noise]
     yield _by(f"Methods by domain, at {mask}", at_both, lambda row: row.domain, total=True)
     if len(design.masks) > 1:
-        yield _by("Methods by mask", at_noise, lambda row: row.trial.mask)
+        yield _by("Methods by mask", at_noise, lambda row: row.condition.mask)
     if len(design.noises) > 1:
-        yield _by(f"Methods by added noise, at {mask}", at_mask, lambda r: r.trial.noise, True)
+        yield _by(f"Methods by added noise, at {mask}", at_mask, lambda r: r.condition.noise, True)
     for method in design.ablated:
-        rows = [row for row in study.rows if (row.trial.method, row.trial.mask) == (method, mask)]
+        rows = [
+            row
+            for row in study.rows
+            if (row.condition.method, row.condition.mask) == (method, mask)
+        ]
         yield ablation(f"FPC and RPA in {method}, at {mask}", rows)
 
 
 def ablation(title: str, rows: Sequence[Row]) -> Table:
     """For the rows of one method. The last two columns say what each part adds to the other."""
-    variants = {on: [r for r in rows if (r.trial.fpc, r.trial.rpa) == on] for on in SWITCHES}
+    variants = {
+        on: [r for r in rows if (r.condition.fpc, r.condition.rpa) == on] for on in SWITCHES
+    }
 
     def gains(better: tuple[bool, bool], worse: tuple[bool, bool]) -> list[float]:
         return [a.psnr - b.psnr for a, b in zip(variants[better], variants[worse], strict=True)]
@@ -85,8 +91,8 @@ def _by(
     if total and len(groups) > 1:
         groups["all together"] = set(map(group_of, rows))
     lines = []
-    for method in dict.fromkeys(row.trial.method for row in rows):
-        own, line = [row for row in rows if row.trial.method == method], [str(method)]
+    for method in dict.fromkeys(row.condition.method for row in rows):
+        own, line = [row for row in rows if row.condition.method == method], [str(method)]
         for keys in groups.values():
             chosen = [row for row in own if group_of(row) in keys]
             # A mean over fewer conditions than the other methods had would mislead.
@@ -98,7 +104,7 @@ def _by(
 
 
 def _metrics(rows: Sequence[Row]) -> list[str]:
-    return ["PSNR", "SSIM", "LPIPS-VGG" + " (not available)" * (rows[0].lpips is None)]
+    return ["PSNR", "SSIM", "LPIPS-VGG (not available)" if rows[0].lpips is None else "LPIPS-VGG"]
 
 
 def _cells(rows: Sequence[Row]) -> list[str]:

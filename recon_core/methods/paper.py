@@ -39,7 +39,7 @@ class Paper(Reconstructor):
             gamma=history[-1].gamma,
             gamma_factor=history[-1].gamma,
             course=tuple(history),
-            fpc_stop=STEPS * self.options.fpc,
+            fpc_stop=STEPS if self.options.fpc else 0,
             rpa_stop=len(rpa.losses),
             held_out_error=fpc.held_out_error,
         )

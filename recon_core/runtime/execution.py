@@ -24,7 +24,7 @@ MIN_SHARED_PIXELS = 128 * 128  # A second thread does not pay for less.
 MAX_JOBS_IN_FLIGHT, MAX_BYTES_IN_FLIGHT = 64, 256 << 20
 
 
-class Job(NamedTuple, Generic[T]):
+class SizedCall(NamedTuple, Generic[T]):
     """A pure function, and the size of its arguments and its result."""
 
     run: Callable[[], T]
@@ -55,7 +55,7 @@ def torch_threads(count: int) -> Iterator[None]:
 
 
 def run_in_order(
-    jobs: Iterable[Job[T]], device: torch.device, executor: Executor | None
+    jobs: Iterable[SizedCall[T]], device: torch.device, executor: Executor | None
 ) -> Iterator[T]:
     """Yield each job's result. Only a few are in flight, which bounds the memory."""
     threads = torch.get_num_threads()

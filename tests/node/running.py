@@ -18,7 +18,7 @@ from node.records.tables import Scan
 from node.service import Service
 from node.settings.file import load_settings
 from node.worker.job import run_job
-from node.worker.messages import Described, Progress
+from node.worker.messages import Described, Heartbeat
 from tests.node.commands import biasrecon
 from tests.programs import free_port
 
@@ -51,7 +51,7 @@ class InlineWorker:
         self.settings = settings
 
     def warm_up(self, wanted):
-        return Progress()
+        return Heartbeat()
 
     def run(self, job, wanted, on_described):
         return run_job(job, self.settings, lambda m: isinstance(m, Described) and on_described(m))

@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from recon_core.evaluation.cases import Case
     from recon_core.evaluation.lpips import Lpips
 
-Name = StrEnum("Name", {name: name for name in METHODS})  # type: ignore[misc]
+MethodChoice = StrEnum("MethodChoice", {name: name for name in METHODS})  # type: ignore[misc]
 USUAL = ("zero-filled", "sense", "tv", "l1-wavelet", "modl", "dds", "biasrecon-paper", "biasrecon")
-LEAST_SIDE = 32
+MIN_SIDE = 32
 
 
 class Domains(StrEnum):
@@ -37,7 +37,8 @@ def evaluate(
         Path, typer.Option("--output", "-o", help="The folder for the report and its cache.")
     ],
     method: Annotated[
-        list[Name] | None, typer.Option(help="May be repeated. By default all but convdecoder.")
+        list[MethodChoice] | None,
+        typer.Option(help="May be repeated. By default all but convdecoder."),
     ] = None,
     mask: Annotated[
         list[str] | None,
@@ -48,7 +49,8 @@ def evaluate(
         typer.Option(help="Noise to add, as a share of bright tissue; may be repeated."),
     ] = None,
     brief: Annotated[
-        list[Name] | None, typer.Option(help="Run this method once a slice, at the first mask.")
+        list[MethodChoice] | None,
+        typer.Option(help="Run this method once a slice, at the first mask."),
     ] = None,
     ablation: Annotated[bool, typer.Option(help="Also run without FPC and RPA.")] = True,
     model: Annotated[
@@ -64,7 +66,7 @@ def evaluate(
     lpips: Annotated[bool, typer.Option(help="LPIPS downloads VGG-16 once, 550 MB.")] = True,
     vgg: Annotated[Path | None, typer.Option(help="A local copy of VGG-16, for LPIPS.")] = None,
     redo: Annotated[
-        list[Name] | None, typer.Option(help="Ignore this method's cached results.")
+        list[MethodChoice] | None, typer.Option(help="Ignore this method's cached results.")
     ] = None,
     seed: Seed = 0,
     device: Device = None,
@@ -111,7 +113,7 @@ def evaluate(
     print(f"Wrote {output / 'report.html'} and {output / 'results.csv'}")
 
 
-def _names(chosen: list[Name] | None) -> list[Method]:
+def _names(chosen: list[MethodChoice] | None) -> list[Method]:
     return [cast(Method, str(name)) for name in chosen or ()]
 
 
@@ -138,14 +140,14 @@ def _cases(path: Path, count: int, domains: Domains, output: Path) -> Iterator["
     domain = folder if domains == Domains.folder else re.split(r"[\W_]", path.stem)[0]
     for series in read_full_series(path):
         kspace, noise = series.measurements.kspace, series.measurements.noise
-        if min(kspace.shape[2:]) < LEAST_SIDE:
-            raise RefusedError(f"its matrix is smaller than {LEAST_SIDE} × {LEAST_SIDE}")
+        if min(kspace.shape[2:]) < MIN_SIDE:
+            raise RefusedError(f"its matrix is smaller than {MIN_SIDE} × {MIN_SIDE}")
         filled = [index for index in range(kspace.shape[0]) if kspace[index].any()]
         taken = min(count, len(filled))
         for index in (filled[(2 * n + 1) * len(filled) // (2 * taken)] for n in range(taken)):
             parts = (
                 f"{folder}/{path.name}",
                 series.label,
-                f"slice {index}" * (kspace.shape[0] > 1),
+                f"slice {index}" if kspace.shape[0] > 1 else "",
             )
             yield Case(", ".join(filter(None, parts)), domain, kspace[index].copy(), noise)

@@ -17,7 +17,7 @@ from node.errors import NodeError
 from recon_core import reconstruct
 from recon_core.types import Slice
 
-LEAST_SIDE = 64
+MIN_SIDE = 64
 
 
 def training_slices(
@@ -28,12 +28,12 @@ def training_slices(
 
     def usable() -> Iterator[Slice]:
         for item in read_files(paths, partial(_read, device=device), progress):
-            if min(item.image.shape[-2:]) >= LEAST_SIDE and np.ptp(np.abs(item.image)) > 0:
+            if min(item.image.shape[-2:]) >= MIN_SIDE and np.ptp(np.abs(item.image)) > 0:
                 found.add(item.anatomy)
                 if not wanted or item.anatomy in wanted:
                     yield item
         if not found:
-            raise NodeError(f"found no MR image of at least {LEAST_SIDE} × {LEAST_SIDE} pixels")
+            raise NodeError(f"found no MR image of at least {MIN_SIDE} × {MIN_SIDE} pixels")
         if absent := wanted - found:
             known = ", ".join(sorted(found))
             raise NodeError(f"the data has no anatomy '{min(absent)}', only {known}")

@@ -63,7 +63,7 @@ def seeds():
     }
     noise = noise_readouts(0.01 * np.eye(2), 2, 16)
     protocols = [
-        ([noise, measure(flat), measure(flat, pose=at(5), slice=1)], encoding(plain, slice=2)),
+        ([noise, measure(flat), measure(flat, placement=at(5), slice=1)], encoding(plain, slice=2)),
         (
             [measure(flat, centre(16, 8), flags=flag(20)), measure(flat, fast)],
             encoding(plain, factor=(2, 1), mode="separate"),
@@ -92,7 +92,7 @@ def seeds():
     shifted = flat[::-1] * (-1) ** np.arange(16)[:, None]
     singles = enumerate([flat, flat[::-1]])
     bands = [
-        measure(k, centre(16, 10), flags=flag(20), slice=n, pose=at(9 * n)) for n, k in singles
+        measure(k, centre(16, 10), flags=flag(20), slice=n, placement=at(9 * n)) for n, k in singles
     ]
     multiband = {"spacing": {"dZ": [0, 9]}, "deltaKz": 1 / 18, "multiband_factor": 2}
     stated = {"parallelImaging": {"calibrationMode": "separate", "multiband": multiband}}

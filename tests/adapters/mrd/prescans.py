@@ -60,7 +60,7 @@ def prescan(vendor="Siemens", flags=readouts.COIL_CORRECTION, mask=None):
         kspace = to_kspace(resized((coils * inside).astype(np.complex64), 128, 3), (1, 2, 3))
         kspace = resized(resized(resized(kspace, 32, 1), 32, 2), 64, 3)
         kspace = _seen(_noisy(kspace, mixing, index), vendor)
-        parts.append(measure(kspace, mask, flags=flags, pose=placement, set=index))
+        parts.append(measure(kspace, mask, flags=flags, placement=placement, set=index))
     encoded, recon = space((128, 64, 64), (1000, 500, 500)), space((0, 0, 64), (500, 500, 500))
     described = encoding(encoded, recon, lines=(0, 31, 16), partitions=(0, 31, 16))
     return scan_of(parts, described, vendor, **_sections("AdjCoilSens", "adjust"))
@@ -74,6 +74,6 @@ def slices(placements, vendor="Siemens", dependencies=("SenMap", "Noise"), **mor
         kspace = resized(resized(to_kspace(array_coils(points) * ball(points)), 64, 1), 64, 2)
         window = np.hanning(65)[:64]  # Ringing is no shading.
         kspace = _noisy(kspace * window * window[:, None], MIXING / 10, index)
-        parts.append(measure(_seen(kspace, vendor), pose=placement, slice=index))
+        parts.append(measure(_seen(kspace, vendor), placement=placement, slice=index))
     described = encoding(space((64, 64), (256, 256)), slice=len(placements))
     return scan_of(parts, described, vendor, **_sections("t1", "image", dependencies, **more))

@@ -16,11 +16,11 @@ def flag(number):
     return 1 << (number - 1)
 
 
-def measure(kspace, mask=None, *, flags=0, centres=None, pose=None, columns=None, **counters):
+def measure(kspace, mask=None, *, flags=0, centres=None, placement=None, columns=None, **counters):
     """Readouts of `kspace` [coils, (partitions,) lines, samples], in linear order.
 
     `mask` is [lines] or [partitions, lines], `centres` are the counters of the centre line and
-    partition, `pose` is position, read, phase and slice direction, and `columns` cuts the echo.
+    partition, `placement` is position, read, phase and slice direction; `columns` cuts the echo.
     """
     kspace = kspace if kspace.ndim == 4 else kspace[:, None]
     coils, depth, height, width = kspace.shape
@@ -35,8 +35,8 @@ def measure(kspace, mask=None, *, flags=0, centres=None, pose=None, columns=None
     heads["flags"] = np.broadcast_to(flags, (depth, height))[z, y]
     heads["number_of_samples"], heads["center_sample"] = len(kept), width // 2 - kept.start
     heads["active_channels"], heads["sample_time_us"] = coils, 5
-    pose = np.vstack([np.zeros(3), np.eye(3)]) if pose is None else pose
-    heads["position"], heads["read_dir"], heads["phase_dir"], heads["slice_dir"] = pose
+    placement = np.vstack([np.zeros(3), np.eye(3)]) if placement is None else placement
+    heads["position"], heads["read_dir"], heads["phase_dir"], heads["slice_dir"] = placement
     return MemoryScan(b"", heads, list(kspace[:, z, y, kept.start : kept.stop].swapaxes(0, 1)))
 
 

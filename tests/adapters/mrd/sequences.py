@@ -44,8 +44,8 @@ def epi_shot(kspace, lines, *, ghost=(0.7, 0.2), ramps=True, navigators=True, x_
     _, height, width = kspace.shape
     columns = np.fft.fftshift(np.fft.ifft(np.fft.ifftshift(kspace, 2), norm="ortho"), 2)
     x, (k, k_flat) = np.arange(width) - width // 2, readout_positions(width, ramps)
-    pose = at(options.pop("z_mm", 0))
-    pose[0, 0], flags = x_mm, options.pop("flags", 0)
+    placement = at(options.pop("z_mm", 0))
+    placement[0, 0], flags = x_mm, options.pop("flags", 0)
     train = [(height // 2, sign, readouts.AUXILIARY) for sign in (-1, 1, -1) if navigators]
     train += [(line, 1 - 2 * (n % 2), flags) for n, line in enumerate(lines)]
     parts = []
@@ -55,7 +55,7 @@ def epi_shot(kspace, lines, *, ghost=(0.7, 0.2), ramps=True, navigators=True, x_
         data *= np.exp(2j * np.pi * sign * x_mm / (2 * width) * (k - k_flat))
         bits |= readouts.REVERSE if sign < 0 else 0
         data = data[:, None].astype(np.complex64)
-        parts.append(measure(data, flags=bits, centres=(line, 0), pose=pose, **options))
+        parts.append(measure(data, flags=bits, centres=(line, 0), placement=placement, **options))
     return parts
 
 

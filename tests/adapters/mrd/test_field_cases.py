@@ -57,7 +57,7 @@ def test_partial_fourier_whose_stated_centre_is_8_lines_from_the_peak():
 
 @pytest.mark.parametrize("partitions", [(0, 0, 0), (0, 1, 1)])
 def test_an_encoded_depth_of_2_with_one_partition(partitions):
-    parts = [measure(KSPACE, pose=at(n), slice=n) for n in range(3)]
+    parts = [measure(KSPACE, placement=at(n), slice=n) for n in range(3)]
     header = encoding(space((48, 64, 2), (96, 128, 3)), partitions=partitions)
     series = only_series(scan_of(parts, header))
     assert [frame.geometry.thickness for frame in series.frames] == [3, 3, 3]

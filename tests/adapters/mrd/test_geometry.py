@@ -60,9 +60,9 @@ def test_a_dot_lands_within_half_a_pixel_of_its_true_place(seed, tmp_path):
     count = random.integers(1, 3 if is_3d else 6)
     heights = random.permutation(count) * spacing[2] * pixels[2] * random.choice([1, -1])
     lit = random.integers(count)
-    poses = [np.vstack([middle + height * axes[2], axes]) for height in heights]
+    placements = [np.vstack([middle + height * axes[2], axes]) for height in heights]
     parts = [
-        measure(kspace * (1 if index == lit else 0.01), pose=poses[index], slice=index)
+        measure(kspace * (1 if index == lit else 0.01), placement=placements[index], slice=index)
         for index in random.permutation(count)
     ]
     header = encoding(space(sizes, list(spanned * spacing)), space(pixels, list(pixels * spacing)))
@@ -71,7 +71,7 @@ def test_a_dot_lands_within_half_a_pixel_of_its_true_place(seed, tmp_path):
     write_series(done.images, scan.identity, tmp_path, source="test")
 
     files = [pydicom.dcmread(path) for path in sorted(tmp_path.glob("*.dcm"))]
-    miss = axes @ (brightest_point(files) - poses[lit][0] - offsets @ axes)
+    miss = axes @ (brightest_point(files) - placements[lit][0] - offsets @ axes)
     assert (np.abs(miss) <= spacing * [0.5, 0.5, 0.5 * is_3d] + 0.01).all()
     along_row, down_column = np.reshape(files[0].ImageOrientationPatient, (2, 3))
     normal = np.cross(along_row, down_column)
@@ -95,17 +95,20 @@ def test_the_other_sign_turns_the_image_by_180_degrees():
 
 def test_a_localiser_keeps_each_stack_together():
     sagittal = [np.array([[x, 0, 0], [0, 1, 0], [0, 0, 1], [1, 0, 0]]) for x in (7, -7)]
-    poses = [at(5), sagittal[0], at(-5), sagittal[1]]
-    parts = [measure(KSPACE, pose=pose, slice=index) for index, pose in enumerate(poses)]
+    placements = [at(5), sagittal[0], at(-5), sagittal[1]]
+    parts = [
+        measure(KSPACE, placement=placement, slice=index)
+        for index, placement in enumerate(placements)
+    ]
     frames = only_series(scan_of(parts, encoding(space((16, 16))))).frames
     assert [f.geometry.centre for f in frames] == [(0, 0, -5), (0, 0, 5), (-7, 0, 0), (7, 0, 0)]
 
 
 @pytest.mark.parametrize(
-    "pose", [np.zeros((4, 3)), np.ones((4, 3)), np.full((4, 3), np.nan), at(0)[[0, 1, 1, 3]]]
+    "placement", [np.zeros((4, 3)), np.ones((4, 3)), np.full((4, 3), np.nan), at(0)[[0, 1, 1, 3]]]
 )
-def test_unusable_directions_are_never_presented_as_real(pose):
-    scan = read_scan([scan_of(measure(KSPACE, pose=pose), encoding(space((16, 16))))])
+def test_unusable_directions_are_never_presented_as_real(placement):
+    scan = read_scan([scan_of(measure(KSPACE, placement=placement), encoding(space((16, 16))))])
     assert not scan.has_orientation
     assert "direction vectors" in scan.notes[0]
 

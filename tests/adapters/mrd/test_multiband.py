@@ -34,7 +34,7 @@ def references(count, shift=0):
             shifted(kspace_of(np.sqrt(SLICES[n]), n), shift * n),
             centre(SIZE, 24),
             flags=readouts.CALIBRATION,
-            pose=at(10 * n),
+            placement=at(10 * n),
             slice=NUMBERS[n] if count == 6 else n,
         )
         for n in range(count)
@@ -65,7 +65,7 @@ def test_the_data_decides_the_shift_whatever_the_header_s_sign_and_unit(delta_kz
     parts = references(6)
     for first in (0, 1):
         kspace = collapsed([first, first + 2, first + 4], shift)
-        parts.append(measure(kspace, pose=at(10 * first), slice=NUMBERS[first]))
+        parts.append(measure(kspace, placement=at(10 * first), slice=NUMBERS[first]))
     series = only_series(scan_of(parts, stating(HEADER, 3, delta_kz) if delta_kz else HEADER))
     np.testing.assert_allclose(series.measurements.sampling.shifts, np.arange(3) * shift)
     assert [frame.geometry.centre[2] for frame in series.frames] == [0, 10, 20, 30, 40, 50]

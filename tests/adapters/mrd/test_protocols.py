@@ -193,7 +193,9 @@ def test_a_cine_runs_through_its_phases_slice_by_slice(vendor, tick):
     for index, height in enumerate([10, 0]):
         for phase in range(3):
             parts.append(
-                measure(KSPACE * (1 + phase + height), pose=at(height), slice=index, phase=phase)
+                measure(
+                    KSPACE * (1 + phase + height), placement=at(height), slice=index, phase=phase
+                )
             )
             parts[-1].heads["physiology_time_stamp"][:, 0] = 100 * phase + np.arange(48)
     series = only_series(scan_of(parts, encoding(SPACE), vendor))
@@ -276,7 +278,9 @@ def test_lines_stay_packed_and_on_the_disk_until_the_core_asks(monkeypatch):
 
 def test_the_axes_are_contrast_then_time_and_slices_in_spatial_order():
     parts = [
-        measure(KSPACE * (1 + 100 * e + 10 * t + z), pose=at(z), contrast=e, repetition=t, slice=n)
+        measure(
+            KSPACE * (1 + 100 * e + 10 * t + z), placement=at(z), contrast=e, repetition=t, slice=n
+        )
         for t in range(2)
         for n, z in enumerate([1, 2, 0])
         for e in range(2)

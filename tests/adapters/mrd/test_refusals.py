@@ -57,7 +57,7 @@ def test_echoes_that_no_counter_tells_apart():
 
 
 def test_slices_that_only_their_positions_tell_apart():
-    parts = [measure(KSPACE, pose=at(10 * n), average=n) for n in range(2)]
+    parts = [measure(KSPACE, placement=at(10 * n), average=n) for n in range(2)]
     assert "differ in position" in refusal(scan_of(parts, encoding(SPACE)))
 
 
@@ -155,13 +155,13 @@ def test_a_last_flag_does_not_excuse_missing_lines():
 
 
 def test_missing_slices_are_named():
-    parts = [measure(KSPACE, pose=at(n), slice=n) for n in (0, 2)]
+    parts = [measure(KSPACE, placement=at(n), slice=n) for n in (0, 2)]
     cause = refusal(scan_of(parts, encoding(SPACE, slice=4)), IncompleteError)
     assert "2 of 4 slices are missing (numbers 1, 3," in cause
 
 
 def test_whole_repetitions_of_a_stopped_dynamic_scan_are_kept_and_half_ones_are_not():
-    parts = [measure(KSPACE, pose=at(n % 2), slice=n % 2, repetition=n // 2) for n in range(4)]
+    parts = [measure(KSPACE, placement=at(n % 2), slice=n % 2, repetition=n // 2) for n in range(4)]
     header = encoding(SPACE, slice=2, repetition=5)
     assert read_scan([scan_of(parts, header)]).notes == (
         "the header plans 5 repetitions; the data has 2",

@@ -94,7 +94,7 @@ def test_measured_scans_have_no_spikes_and_no_dead_channels(data_dir):
 def test_dead_channels_are_named(noise):
     kspace = KSPACE.copy()
     kspace[[2, 5]] = noisy(0 * kspace[:2], noise, seed=1)
-    parts = [measure(kspace, pose=at(n), slice=n) for n in range(2)]
+    parts = [measure(kspace, placement=at(n), slice=n) for n in range(2)]
     labels = {"coilLabel": [{"coilName": f"Head:1:H{n}"} for n in range(8)]}
     scan = read_scan([scan_of(parts, encoding(SPACE), acquisitionSystemInformation=labels)])
     assert scan.dead_channels == ("Head:1:H2", "Head:1:H5")

@@ -31,7 +31,7 @@ GE = "GE MEDICAL SYSTEMS"
 
 def test_a_ge_slab_is_not_taken_for_slices():
     planes = coil_kspace(picture((12, 48, 40)), 2).swapaxes(0, 1)
-    parts = [measure(plane, pose=at(5 * n), slice=n) for n, plane in enumerate(planes)]
+    parts = [measure(plane, placement=at(5 * n), slice=n) for n, plane in enumerate(planes)]
     kind = {"userParameterString": {"name": "mrAcquisitionType", "value": "3D"}}
     with pytest.raises(RefusedError, match="partitions as slices"):
         read_scan([scan_of(parts, encoding(SPACE, slice=12), GE, userParameters=kind)])
@@ -149,7 +149,7 @@ def test_a_partial_fourier_slab_is_checked_at_the_centre_that_the_readouts_name(
 
 def test_the_readouts_tell_a_table_move_that_the_header_leaves_out():
     def table(*travels):
-        parts = [measure(KSPACE, pose=at(n), slice=n) for n in range(len(travels))]
+        parts = [measure(KSPACE, placement=at(n), slice=n) for n in range(len(travels))]
         for part, travel in zip(parts, travels, strict=True):
             part.heads["patient_table_position"][:, 2] = travel
         raw = scan_of(parts, encoding(SPACE), "Siemens Healthineers")
@@ -164,7 +164,7 @@ def test_the_readouts_tell_a_table_move_that_the_header_leaves_out():
 def test_philips_does_not_flag_reversed_echoes(bipolar):
     later = coil_kspace(TRUTH**2 / 3, 6)
     echoes = [KSPACE, later[..., ::-1] if bipolar else later, later]
-    parts = [measure(echo, pose=np.zeros((4, 3)), contrast=n) for n, echo in enumerate(echoes)]
+    parts = [measure(echo, placement=np.zeros((4, 3)), contrast=n) for n, echo in enumerate(echoes)]
     scan = read_scan([scan_of(parts, encoding(SPACE), "PHILIPS")])
     for series, truth in zip(series_of(scan), [TRUTH, TRUTH**2, TRUTH**2], strict=True):
         assert error(frames_of(series)[0], truth) < 0.01

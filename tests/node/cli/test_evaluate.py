@@ -69,9 +69,9 @@ def test_each_kind_of_file_gives_the_same_scores(tmp_path):
 
 
 def test_only_what_has_changed_is_computed_again(scan, tmp_path, monkeypatch):
-    ran, run = [], contenders.Method.run
+    ran, run = [], contenders.CoreMethod.run
     monkeypatch.setattr(
-        contenders.Method, "run", lambda it, s: ran.append(it.options.method) or run(it, s)
+        contenders.CoreMethod, "run", lambda it, s: ran.append(it.options.method) or run(it, s)
     )
     model = shutil.copy(PACKAGED / "sampler.safetensors", tmp_path / "mine.safetensors")
 

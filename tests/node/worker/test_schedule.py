@@ -3,7 +3,7 @@ from types import SimpleNamespace
 from adapters.scan import Protocol
 from node.records.spool import Origin, Spool
 from node.service import Service
-from node.worker.messages import Postponed, Progress
+from node.worker.messages import Heartbeat, Postponed
 from node.worker.schedule import QueueOrder
 from tests.node.running import InlineWorker, Site, eventually, uids_in
 from tests.node.scans import tiny_scan
@@ -26,7 +26,7 @@ def test_urgent_scans_go_first_with_the_measurements_that_they_need(tmp_path, em
             upload.commit()
         ids.append(upload.id)
     worker = InlineWorker(site.settings)
-    worker.warm_up = lambda _: eventually(lambda: len(site.states()) == 4) and Progress()
+    worker.warm_up = lambda _: eventually(lambda: len(site.states()) == 4) and Heartbeat()
     with Service(site.settings, worker):
         records = [site.wait(scan_id, "delivered") for scan_id in ids]
     records.sort(key=lambda record: record["runs"][0]["started_at"])
