@@ -19,8 +19,7 @@ import numpy as np
 import psutil
 from playwright.sync_api import sync_playwright
 
-from adapters.pacs.embedded import EmbeddedPacs
-from adapters.pacs.embedded_worklist import EmbeddedWorklist
+from adapters.pacs.embedded import EmbeddedPacs, EmbeddedWorklist
 from benchmarks.audit import multiply
 from node.console.handle import ConsoleProcess
 from node.records.images import load_images

@@ -16,7 +16,7 @@ from node.pipeline import describe_header
 from node.records.columns import now
 from node.records.database import Database
 from node.records.events import move, record
-from node.records.folders import images_folder
+from node.records.images import images_folder
 from node.records.restore import last_restore
 from node.records.retention import note_removal
 from node.records.spool import Arrival, Ending, Entry, Origin, Spool

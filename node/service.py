@@ -17,8 +17,7 @@ from node.monitoring.alerts import alert_stages
 from node.monitoring.server import MonitoringServer
 from node.records.database import Database
 from node.records.events import record
-from node.records.folders import images_folder
-from node.records.images import read_checked
+from node.records.images import images_folder, read_checked
 from node.records.lock import NodeLock
 from node.records.retention import remove_old_raw
 from node.records.spool import Spool

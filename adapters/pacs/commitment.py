@@ -12,7 +12,6 @@ from typing import Any
 from pydicom import Dataset
 from pydicom.uid import MRImageStorage
 from pynetdicom import evt
-from pynetdicom.sop_class import Verification
 from pynetdicom.transport import ThreadedAssociationServer
 
 from adapters.dicom.attributes import dataset_of
@@ -22,6 +21,7 @@ from adapters.tls import Certificates
 
 log = logging.getLogger(__name__)
 
+VERIFICATION = "1.2.840.10008.1.1"
 COMMITMENT, INSTANCE = "1.2.840.10008.1.20.1", "1.2.840.10008.1.20.1.1"
 LINGER_S = 5.0
 _HANDSHAKE_S = 30
@@ -115,7 +115,7 @@ class ReportListener(ThreadedAssociationServer):
         self._tls = tls.server_context() if tls else None
         entity = application_entity(ae_title)
         entity.require_called_aet = True
-        entity.add_supported_context(Verification)
+        entity.add_supported_context(VERIFICATION)
         entity.add_supported_context(COMMITMENT, scu_role=False, scp_role=True)  # The caller's.
         super().__init__(entity, address, ae_title, entity.supported_contexts)
         self.bind(evt.EVT_N_EVENT_REPORT, _take_report, [on_report])

@@ -1,46 +1,58 @@
-"""A small PACS on loopback, for the demo. It stores MR images and commits to them."""
+"""A small PACS and a small Modality Worklist on loopback, for the demo."""
 
 import threading
+from collections.abc import Iterator, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Self
 
 from pydicom import Dataset
 from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage
-from pynetdicom import AE, evt
-from pynetdicom.sop_class import Verification
+from pynetdicom import evt
 
+from adapters.dicom import text
 from adapters.dicom.attributes import dataset_of
 from adapters.dicom.uids import is_uid
-from adapters.pacs.commitment import COMMITMENT, INSTANCE, references
+from adapters.pacs.association import application_entity
+from adapters.pacs.commitment import COMMITMENT, INSTANCE, VERIFICATION, references
+from adapters.pacs.worklist import WORKLIST
+from adapters.scan import Identity
 
 _UNREADABLE, _NOT_FOUND = 0xC000, 0x0112
 
+_PENDING = 0xFF00
 
-class EmbeddedPacs:
-    """Keeps each image as `folder`/SERIES_UID/IMAGE_UID.dcm, for the length of a `with`."""
+
+class _Embedded:
+    """Serves on a free port for the length of a `with`."""
 
     host = "127.0.0.1"
-    ae_title = "DEMO_PACS"
+    ae_title: str
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._entity = AE(self.ae_title)
-        for sop_class in (Verification, COMMITMENT):
-            self._entity.add_supported_context(sop_class)
-        self._entity.add_supported_context(MRImageStorage, ExplicitVRLittleEndian)
+    def __init__(self, *handlers: evt.EventHandlerType) -> None:
+        self._entity, self._handlers = application_entity(self.ae_title), list(handlers)
 
     def __enter__(self) -> Self:
-        handlers: list[evt.EventHandlerType] = [
-            (evt.EVT_C_STORE, self.store),
-            (evt.EVT_N_ACTION, self.commit),
-        ]
-        server = self._entity.start_server((self.host, 0), block=False, evt_handlers=handlers)
+        server = self._entity.start_server((self.host, 0), block=False, evt_handlers=self._handlers)
         assert server
         self.port = server.server_address[1]
         return self
 
     def __exit__(self, *_: object) -> None:
         self._entity.shutdown()
+
+
+class EmbeddedPacs(_Embedded):
+    """Keeps each MR image as `folder`/SERIES_UID/IMAGE_UID.dcm, and commits to it."""
+
+    ae_title = "DEMO_PACS"
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__((evt.EVT_C_STORE, self.store), (evt.EVT_N_ACTION, self.commit))
+        self.folder = folder
+        for sop_class in (VERIFICATION, COMMITMENT):
+            self._entity.add_supported_context(sop_class)
+        self._entity.add_supported_context(MRImageStorage, ExplicitVRLittleEndian)
 
     def store(self, event: evt.Event) -> int:
         series, image = event.dataset.SeriesInstanceUID, event.dataset.SOPInstanceUID
@@ -68,3 +80,43 @@ class EmbeddedPacs:
                 "FailedSOPSequence": references(asked - kept, FailureReason=_NOT_FOUND) or None,
             }
         )
+
+
+class EmbeddedWorklist(_Embedded):
+    """Offers an MR order for each patient and time. It matches on ID and accession number alone."""
+
+    ae_title = "DEMO_WORKLIST"
+
+    def __init__(self, orders: Sequence[tuple[Identity, datetime]]) -> None:
+        super().__init__((evt.EVT_C_FIND, self._find))
+        self.orders = orders
+        self._entity.add_supported_context(WORKLIST)
+
+    def _find(self, event: evt.Event) -> Iterator[tuple[int, Dataset]]:
+        query = event.identifier
+        for match in (_match(*order) for order in self.orders):
+            keys = "PatientID", "AccessionNumber"
+            if all(query.get(key) in (None, "", match.get(key)) for key in keys):
+                yield _PENDING, match
+
+
+def _match(identity: Identity, start: datetime) -> Dataset:
+    step = {
+        "Modality": "MR",
+        "ScheduledProcedureStepStartDate": text.day(start.date()),
+        "ScheduledProcedureStepStartTime": f"{start:%H%M%S}",
+        "ScheduledProcedureStepStatus": "SCHEDULED",
+    }
+    return dataset_of(
+        {
+            "SpecificCharacterSet": "ISO_IR 192",
+            "PatientID": identity.patient_id,
+            "PatientName": identity.patient_name,
+            "PatientBirthDate": text.day(identity.birth_date),
+            "PatientSex": identity.sex,
+            "AccessionNumber": identity.accession,
+            "StudyInstanceUID": identity.study_uid,
+            "RequestedProcedureDescription": identity.study_description,
+            "ScheduledProcedureStepSequence": [dataset_of(step)],
+        }
+    )

@@ -19,8 +19,7 @@ from node.identity.settling import identity_row, settled_identity
 from node.records.columns import Json, now
 from node.records.deliveries import current_series
 from node.records.events import record
-from node.records.folders import outbox_folder
-from node.records.images import load_images
+from node.records.images import load_images, outbox_folder
 from node.records.tables import Delivery, Image, ImageDelivery, Reconstruction, Scan, Series
 from node.settings.delivery import Destination, rule_for
 from node.settings.file import Settings

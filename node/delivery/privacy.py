@@ -9,7 +9,6 @@ from sqlalchemy.orm import Session
 
 from adapters.dicom.images import SeriesFacts
 from node.errors import DamagedError
-from node.records.folders import key_file
 from node.records.tables import Series
 from recon_core.files import write_durably
 
@@ -60,3 +59,8 @@ def may_show_face(facts: SeriesFacts) -> bool:
     distances = np.linalg.norm(np.diff(centres, axis=0), axis=1)
     coarsest = max(np.median(distances), *facts.frames[0].geometry.spacing)
     return bool(round(coarsest, 1) <= MAX_FACE_SPACING_MM)
+
+
+def key_file(data_dir: Path, destination: str) -> Path:
+    """The secret behind a de-identified destination's pseudonyms."""
+    return data_dir / "keys" / f"{destination}.key"

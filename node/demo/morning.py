@@ -19,8 +19,7 @@ from adapters.dicom.uids import derive_uid
 from adapters.mrd.compose import compose
 from adapters.mrd.io.client import send
 from adapters.mrd.io.raw import MemoryScan
-from adapters.pacs.embedded import EmbeddedPacs
-from adapters.pacs.embedded_worklist import EmbeddedWorklist
+from adapters.pacs.embedded import EmbeddedPacs, EmbeddedWorklist
 from adapters.scan import Identity, Protocol, Scanner
 from node.actions import accounts, corrections, scans
 from node.actions.guards import Operator

@@ -1,4 +1,4 @@
-"""Reading stored images, each checked against the hash that its row records."""
+"""Where stored images lie, and reading them checked against the hashes that their rows record."""
 
 import hashlib
 from pathlib import Path
@@ -6,6 +6,16 @@ from pathlib import Path
 from adapters.dicom.images import ImageSeries
 from node.errors import DamagedError
 from node.records.tables import Reconstruction
+
+
+def images_folder(data_dir: Path, scan_id: str, run: int) -> Path:
+    """The patient-free images of one reconstruction."""
+    return data_dir / "images" / scan_id / str(run)
+
+
+def outbox_folder(data_dir: Path, scan_id: str) -> Path:
+    """The DICOM files of a scan, one folder for each series."""
+    return data_dir / "outbox" / scan_id
 
 
 def read_checked(path: Path, sha256: str) -> bytes:

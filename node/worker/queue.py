@@ -16,7 +16,7 @@ from node.gate import release
 from node.records.columns import now
 from node.records.database import Database
 from node.records.events import move, record, run_fingerprint
-from node.records.folders import images_folder
+from node.records.images import images_folder
 from node.records.outliers import flag_outliers
 from node.records.states import State
 from node.records.tables import Reconstruction, Run, Scan

@@ -14,7 +14,7 @@ from node.gate import release
 from node.identity.exam import register
 from node.records.columns import now
 from node.records.database import Database
-from node.records.folders import images_folder
+from node.records.images import images_folder
 from node.records.states import State
 from node.records.tables import Delivery, Event, Reconstruction, Run, Scan
 from recon_core.files import file_sha256

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from recon_core import Measurements, Options, adapt, reconstruct, solve
-from recon_core.methods import convdecoder, paper_rpa, sparsity
-from recon_core.methods.ddim import STEPS, DdimState
-from recon_core.methods.paper_fpc import PriorCalibration, split
+from recon_core.methods import convdecoder, sparsity
+from recon_core.methods.dds import STEPS, DdimState
+from recon_core.methods.paper import ParameterAdaptation, PriorCalibration, split
 from recon_core.physics.preparation import prepare
 from recon_core.prior.catalog import PACKAGED
 from recon_core.prior.files import load_model
@@ -122,7 +122,7 @@ def test_rpa_alone_leaves_delta_at_one(scan):
     [([1] * 9, False), ([1] * 5 + [0.998] * 5, False), ([9] + [1] * 5 + [0.9995] * 5, True)],
 )
 def test_rpas_early_stop(scan, losses, stops):
-    rpa = paper_rpa.ParameterAdaptation(DdimState(None, problem_of(scan[0]), 0), None)
+    rpa = ParameterAdaptation(DdimState(None, problem_of(scan[0]), 0), None)
     rpa.losses = losses
     assert rpa.has_converged == stops
 

@@ -1,8 +1,7 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from adapters.pacs.embedded import EmbeddedPacs
-from adapters.pacs.embedded_worklist import EmbeddedWorklist
+from adapters.pacs.embedded import EmbeddedPacs, EmbeddedWorklist
 from node.actions.accounts import Role
 from tests.node.console.clinic import PASSWORD, Clinic, launch_chromium
 
