@@ -1,9 +1,7 @@
 """An operator names or corrects the patient of a scan, or of a whole exam."""
 
-import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from datetime import date
+from dataclasses import dataclass, field
 from typing import Any
 
 from sqlalchemy.orm import Session
@@ -17,19 +15,24 @@ from node.actions.guards import Operator
 from node.errors import NodeError, StaleError
 from node.identity import deciding, settling
 from node.identity.assignments import Assignment, keep_assignment
-from node.identity.exam import Link, RecordedHeader, identity_from_json, link, relatives
+from node.identity.coverage import exam_mates, is_in_doubt
+from node.identity.exam import RecordedHeader, relatives
 from node.identity.matching import (
-    ILLEGIBLE,
     Difference,
     check_characters,
     differences,
-    is_legible,
-    is_one_name,
-    personal_differences,
     with_order,
 )
-from node.identity.names import Agreement, are_strangers, compare_names, is_stand_in
+from node.identity.names import is_stand_in
 from node.identity.orders import gather, queries_for, remembered
+from node.identity.requests import (
+    checked_details,
+    choose_order,
+    doubts_of_order,
+    doubts_of_typed,
+    typed_identity,
+    unlikeliness,
+)
 from node.identity.settling import identity_row
 from node.records.columns import now
 from node.records.deliveries import current_deliveries
@@ -115,7 +118,7 @@ def candidates(operator: Operator, key: str, search: str = "") -> Candidates:
             one for one in earlier if search in (one.identity.patient_id, one.identity.accession)
         ]
     orders, outage = gather(operator.settings, earlier, queries)
-    orders.sort(key=lambda order: _unlikeliness(header, order))
+    orders.sort(key=lambda order: unlikeliness(header, order))
     return Candidates(
         [Candidate(order, differences(header.identity, order.identity)) for order in orders], outage
     )
@@ -159,50 +162,12 @@ def assign(operator: Operator, key: str, request: Request, *, seen: str | None =
             one.to_issue = sorted({*one.to_issue, *served[one.id]})
             gate.release(session, settings, one, name)
         for other in (session.get_one(Scan, key) for key in proposal.others):
-            if request.exam and _is_in_doubt(identity_row(other), scan, former_study):
+            if request.exam and is_in_doubt(identity_row(other), scan, former_study):
                 settling.hold(session, other, deciding.overruled_by(scan.id), name)
                 gate.refresh(session, settings, other, name)
         for one in covered:
             keep_assignment(settings.data_dir, one.id, kept)
     return proposal
-
-
-def exam_mates(session: Session, scan: Scan, patient_id: str | None = None) -> list[Scan]:
-    """The other scans that a correction of the exam covers, oldest first.
-
-    They are linked to the scan for certain, if only through each other. One that an operator has
-    singled out for another study is left alone, and so is one with an order of its own.
-
-    Args:
-        patient_id: Whom the correction names, if not the scan's present patient.
-    """
-    own, header = identity_row(scan), RecordedHeader.of(identity_row(scan))
-    patient_id = patient_id or own.patient_id or header.patient_id
-    related = {row: RecordedHeader.of(row) for _, row in relatives(session, own)}
-    found, reached = [], [header]
-    for member in reached:
-        for row in [row for row, other in related.items() if link(member, other) == Link.CERTAIN]:
-            reached.append(related.pop(row))
-            is_singled_out = row.source == "operator" and not row.covers_exam
-            is_apart = is_singled_out and row.study_uid != own.study_uid
-            if not is_apart and not _has_own_order(row, scan, patient_id):
-                found.append(session.get_one(Scan, row.scan_id))
-    return sorted(found, key=lambda mate: mate.received_at)
-
-
-def describe(identity: Identity) -> str:
-    labelled = {
-        "": identity.patient_name,
-        "ID ": identity.patient_id,
-        "born ": identity.birth_date,
-        "sex ": identity.sex,
-        "accession ": identity.accession,
-        "for ": identity.study_description,
-        "study ": identity.study_uid,
-    }
-    return (
-        ", ".join(f"{label}{value}" for label, value in labelled.items() if value) or "no patient"
-    )
 
 
 def _propose(
@@ -211,11 +176,11 @@ def _propose(
     row = identity_row(scan)
     header = RecordedHeader.of(row).identity
     if request.order:
-        order = _choose(orders, request.order.strip())
-        identity, doubts = with_order(header, order.identity), _doubts_of_order(header, order)
+        order = choose_order(orders, request.order.strip())
+        identity, doubts = with_order(header, order.identity), doubts_of_order(header, order)
     else:
-        identity = _typed_identity(session, row, _checked(request.typed), orders)
-        doubts = _doubts_of_typed(identity, orders)
+        identity = typed_identity(session, row, checked_details(request.typed), orders)
+        doubts = doubts_of_typed(identity, orders)
     check_identity(identity)
     check_characters(identity)
     if not identity.patient_id or not identity.patient_name.strip("^= "):
@@ -251,106 +216,6 @@ def _has(row: ScanIdentity, identity: Identity) -> bool:
     return row.status == IdentityState.SETTLED and settling.is_filed_as(row, identity)
 
 
-def _is_in_doubt(row: ScanIdentity, corrected: Scan, former_study: str) -> bool:
-    """Whether a scan that may be of the corrected exam stands under what was overruled."""
-    is_own_decision = row.source == "operator" and row.study_uid != former_study
-    if row.status != IdentityState.SETTLED or is_own_decision:
-        return False
-    if _has_own_order(row, corrected, corrected.patient_id):
-        return False
-    return deciding.contradicts(identity_row(corrected), row, identity_from_json(row.identity))
-
-
-def _has_own_order(row: ScanIdentity, corrected: Scan, patient_id: str) -> bool:
-    """A patient's head may be scanned under one order, and then her spine under another."""
-    if (row.source, row.patient_id) != ("worklist", patient_id):
-        return False
-    filings = (json.loads(event.data) for event in corrected.events if event.kind == "identified")
-    return all(filing["study_uid"] != row.study_uid for filing in filings)
-
-
-def _choose(orders: Sequence[Order], key: str) -> Order:
-    found = [one for one in orders if key in (one.identity.accession, one.identity.study_uid)]
-    if not key or not found:
-        raise NodeError(f"no order is known as {key}")
-    if (count := len({order.identity for order in found})) > 1:
-        raise NodeError(f"{count} orders are known as {key}; name the one by its study UID")
-    return min(found, key=lambda step: step.is_cancelled)
-
-
-def _doubts_of_order(header: Identity, order: Order) -> list[str]:
-    """One slip in an accession number finds the order of a stranger, a twin or a namesake."""
-    doubts = []
-    fields = personal_differences(header, order.identity)
-    if "name" in fields or (fields and header.patient_id != order.identity.patient_id):
-        doubts.append(
-            f"that order is for {describe(order.identity)}, "
-            f"but the scan's header says {describe(header)}"
-        )
-    if order.is_cancelled:
-        doubts.append("that order is cancelled")
-    if not is_legible(header, order):
-        doubts.append(ILLEGIBLE)
-    return doubts
-
-
-def _doubts_of_typed(identity: Identity, orders: Sequence[Order]) -> list[str]:
-    """One slip in an ID or an accession number would file the scan in a stranger's record."""
-    is_listed = any(order.identity.patient_id == identity.patient_id for order in orders)
-    study = {identity.accession, identity.study_uid} - {""}
-    for theirs in (order.identity for order in orders):
-        is_other_person = bool(personal_differences(identity, theirs))
-        if theirs.patient_id == identity.patient_id:
-            if is_other_person:
-                return [f"the worklist has that ID for {describe(theirs)}"]
-        elif study & {theirs.accession, theirs.study_uid}:
-            return [f"the worklist has that study for {describe(theirs)}"]
-        elif not (is_listed or is_other_person) and is_one_name(identity, theirs):
-            return [f"the worklist has that name under another ID: {describe(theirs)}"]
-    return []
-
-
-def _checked(typed: Mapping[str, Any]) -> dict[str, Any]:
-    values = {
-        key: value.strip() if isinstance(value, str) else value for key, value in typed.items()
-    }
-    if not (values.get("patient_id") and values.get("patient_name")):
-        raise NodeError("typed details need both the patient's ID and name")
-    if (typed.get("birth_date") or date.min) > date.today():
-        raise NodeError("the birth date lies in the future")
-    if values.get("sex", "") not in ("", "M", "F", "O"):
-        raise NodeError("the sex is M, F or O")
-    return values
-
-
-def _typed_identity(
-    session: Session, row: ScanIdentity, typed: dict[str, Any], orders: Sequence[Order]
-) -> Identity:
-    """Typed fields, completed by what is known of the scan, unless that was of somebody else."""
-    header, patient_id = RecordedHeader.of(row), typed["patient_id"]
-    known = identity_from_json(row.identity) if row.patient_id == patient_id else header.identity
-    is_other_id = not is_stand_in(known.patient_id) and known.patient_id != patient_id
-    if is_other_id or are_strangers(known.patient_name, typed["patient_name"]):
-        known = Identity(study_date=known.study_date, study_time=known.study_time)
-    elif known.patient_id != patient_id:
-        known = replace(known, birth_date=None, sex="", issuer="")
-    if (
-        typed.get("accession", known.accession) != known.accession
-        or not is_uid(known.study_uid)
-        or settling.is_anothers_study(session, known.study_uid, patient_id)
-    ):
-        known = replace(known, study_uid="")
-    identity = replace(known, **typed)
-    studies = {
-        order.identity.study_uid
-        for order in orders
-        if (order.identity.patient_id, order.identity.accession) == (patient_id, identity.accession)
-    }
-    if identity.accession and not identity.study_uid and len(studies) == 1:
-        return replace(identity, study_uid=studies.pop())
-    return identity
-
-
 def _read(operator: Operator, key: str) -> tuple[RecordedHeader, list[Order]]:
     with operator.database.read() as session:
         row = identity_row(find_scan(session, key))
@@ -367,20 +232,8 @@ def _orders_for(operator: Operator, key: str, request: Request) -> tuple[list[Or
     if order := request.order.strip():
         by_study = queries_for(header) if is_uid(order) else []
         return gather(settings, earlier, [{"accession": order}, *by_study])
-    typed = _checked(request.typed)
+    typed = checked_details(request.typed)
     accession = typed.get("accession", header.identity.accession)
     by_accession = [{"accession": accession}] if accession else []
     queries = [{"patient_id": typed["patient_id"]}, *by_accession, {"day": header.day}]
     return gather(settings, earlier, queries)
-
-
-def _unlikeliness(header: RecordedHeader, order: Order) -> tuple[object, ...]:
-    name = compare_names(header.identity.patient_name, order.identity.patient_name)
-    distance = abs(order.start - header.began).total_seconds() if order.start else float("inf")
-    return (
-        name < Agreement.NEARLY,
-        order.identity.patient_id != header.patient_id,
-        order.is_cancelled,
-        order.day != header.day,
-        distance,
-    )

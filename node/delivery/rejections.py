@@ -11,10 +11,8 @@ from sqlalchemy.orm import joinedload
 
 from adapters.dicom.rejection import REJECTION_NOTE, rejection_note
 from adapters.pacs.peer import PeerError
-from adapters.pacs.store import store
-from adapters.pacs.stow import stow
 from node.errors import DamagedError, NodeError
-from node.peers import dicom_peer, web_peer
+from node.peers import send_files
 from node.records.columns import now
 from node.records.database import Database
 from node.records.events import record
@@ -69,10 +67,7 @@ class Rejecter:
             raise NodeError("it would name the patient to a destination that is now de-identified")
         note = _note(self._settings.data_dir / series.folder, series)
         files = iter([(dcmread(BytesIO(note)).SOPInstanceUID, note)])
-        if self._destination.url:
-            answers = stow(web_peer(self._destination), files)
-        else:
-            answers = store(dicom_peer(self._settings, self._destination), files, REJECTION_NOTE)
+        answers = send_files(self._settings, self._destination, files, REJECTION_NOTE)
         with closing(answers):
             [answer] = answers
         if not answer.is_stored:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from datetime import timedelta
 from itertools import takewhile
@@ -13,12 +13,11 @@ from sqlalchemy import Row, select, update
 from sqlalchemy.orm import Session
 
 from adapters.pacs.peer import PeerError, RejectedError, UnreachableError
-from adapters.pacs.store import Answer, Verdict, store
-from adapters.pacs.stow import stow
+from adapters.pacs.store import Answer, Verdict
 from node.errors import DamagedError, DatabaseError
 from node.gate import refresh
 from node.identity.settling import identity_row
-from node.peers import dicom_peer, web_peer
+from node.peers import send_files
 from node.records.columns import now
 from node.records.database import Database
 from node.records.deliveries import (
@@ -96,7 +95,7 @@ class Sender:
         heard: dict[int, Answer] = {}
         recorded_at = time.monotonic()
         try:
-            with closing(self._answers(files)) as answers:
+            with closing(send_files(self._settings, self._destination, files)) as answers:
                 for answer in answers if images else ():
                     heard[ids[answer.uid]] = answer
                     if self._stopping.is_set():
@@ -112,11 +111,6 @@ class Sender:
         """Asked before each image, so that a correction or a hold stops the very next one."""
         with self._database.read() as session:
             return session.scalar(select(Delivery.state).filter_by(id=delivery_id)) == "pending"
-
-    def _answers(self, files: Iterator[tuple[str, bytes]]) -> Generator[Answer, None, None]:
-        if self._destination.url:
-            return stow(web_peer(self._destination), files)
-        return store(dicom_peer(self._settings, self._destination), files)
 
     def _record(
         self, delivery_id: int, heard: dict[int, Answer], error: Exception | None = None

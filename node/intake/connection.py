@@ -14,10 +14,11 @@ from adapters.dicom.images import load_all
 from adapters.mrd.io import wire
 from adapters.mrd.io.console import image_messages
 from adapters.mrd.io.wire import Envelope, Kind
+from adapters.mrd.limits import Limits
 from adapters.scan import IncompleteError, RefusedError
 from node.records.spool import Origin, Spool, Upload
 from node.records.states import State
-from node.settings.intake import Limits, Listener
+from node.settings.intake import Listener
 
 log = logging.getLogger(__name__)
 

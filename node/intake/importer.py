@@ -7,12 +7,13 @@ import threading
 from pathlib import Path
 
 from adapters.mrd.io.files import kind_of, why_unreadable
+from adapters.mrd.limits import Limits
 from adapters.scan import RefusedError
 from node.intake.converter import convert, converter_for
 from node.intake.listing import Stamp
 from node.records.spool import Origin, Spool
 from node.settings.base import SCRATCH
-from node.settings.intake import Converter, Limits, Watch
+from node.settings.intake import Converter, Watch
 from recon_core.files import file_sha256
 
 _CHUNK = 1 << 20

@@ -8,11 +8,12 @@ import time
 from collections import Counter
 from contextlib import suppress
 
+from adapters.mrd.limits import Limits
 from adapters.tls import CertificateFileError, Certificates
 from node.errors import NodeError
 from node.intake.connection import GREETING_S, Connection, WaitForImages, error_message
 from node.records.spool import Spool
-from node.settings.intake import Limits, Listener, ListenerTls
+from node.settings.intake import Listener, ListenerTls
 from node.stage import Stage, describe_for_log
 
 REFUSAL_MEMORY_S = 300

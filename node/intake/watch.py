@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from adapters.mrd.io.files import kind_of, looks_whole
+from adapters.mrd.limits import Limits
 from node.errors import NodeError
 from node.intake.converter import converter_for
 from node.intake.importer import Importer
 from node.intake.listing import Listing, Stamp, has_holes, has_writer, is_locked
 from node.records.spool import Spool
-from node.settings.intake import Limits, Watch
+from node.settings.intake import Watch
 from node.stage import Backoff, Stage
 
 _PERIOD_S = 0.5

@@ -18,11 +18,12 @@ from pydantic_settings import (
     SettingsError,
 )
 
+from adapters.mrd.limits import Limits
 from node.errors import NodeError
 from node.settings.base import SCRATCH, ConfigPath, config_folder
 from node.settings.console import Console, Notification
 from node.settings.delivery import Destination, Dicom, Rule, Worklist, check_routing
-from node.settings.intake import Limits, Listener, ScannerEntry, Watch
+from node.settings.intake import Listener, ScannerEntry, Watch
 from node.settings.sections import Cluster, Monitoring, ReconstructionSettings, Storage
 
 _POSTGRESQL_URL = r"postgres(ql)?(\+psycopg)?://(.*@)?(\[.*\]|[^:/@]*)(:\d+)?/.+"

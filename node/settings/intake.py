@@ -4,10 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from adapters.mrd.limits import Limits
 from node.settings.base import ConfigPath, Endpoint, Port, Seconds, Section
-
-__all__ = ["Converter", "Limits", "Listener", "ListenerTls", "ScannerEntry", "Watch"]
 
 
 class ListenerTls(Section):

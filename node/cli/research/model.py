@@ -21,8 +21,9 @@ def import_(
     head_width: Annotated[int, typer.Option(min=1, help="The channels of an attention head.")] = 64,
 ) -> None:
     """Convert a DDS-style checkpoint, without running any code in it."""
+    from recon_core.files import file_sha256
     from recon_core.prior.adm_import import import_adm
-    from recon_core.prior.files import file_sha256, save_model
+    from recon_core.prior.files import save_model
 
     if output.exists():
         raise NodeError(f"{output} exists already")

@@ -1,15 +1,25 @@
-"""The commands that show a node's scans or act on them share these options, which choose scans."""
+"""What the commands on scans share: their operator, and the options that choose scans."""
 
 import functools
 import inspect
 from collections.abc import Callable
 from datetime import datetime
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from node.actions.guards import Operator
+from node.cli.options import actor
+from node.records.database import Database
 from node.records.search import Filter
 from node.records.states import State
+from node.settings.file import load_settings
+
+
+def operator_for(config: Path, by: str | None) -> Operator:
+    settings = load_settings(config)
+    return Operator(settings, Database(settings), actor(by))
 
 
 def _option(meaning: str, *names: str, **more: Any) -> Any:

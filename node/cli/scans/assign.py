@@ -10,12 +10,15 @@ import typer
 
 from adapters.pacs.worklist import Order
 from node.actions import corrections
-from node.actions.corrections import NeedsOverrideError, Proposal, Request, describe
+from node.actions.corrections import NeedsOverrideError, Proposal, Request
 from node.actions.guards import Operator
 from node.actions.removals import confirm, find_removals, open_removals
-from node.cli.options import By, Config, ScanId, actor
+from node.cli.options import By, Config, ScanId
+from node.cli.scans import operator_for
 from node.errors import NodeError
+from node.identity.coverage import exam_mates
 from node.identity.exam import RecordedHeader, identity_from_json
+from node.identity.requests import describe
 from node.identity.settling import identity_row
 from node.records.database import Database
 from node.records.search import find_scan
@@ -68,8 +71,7 @@ def assign(
     if typed and not (typed.get("patient_id") and typed.get("patient_name")):
         raise typer.BadParameter("typed details need both --patient-id and --patient-name")
 
-    settings = load_settings(config)
-    operator = Operator(settings, Database(settings), actor(by))
+    operator = operator_for(config, by)
     if not (typed or order):
         _show_choices(operator, scan_id)
         return
@@ -100,8 +102,7 @@ def confirm_removal(
     by: By = None,
 ) -> None:
     """Confirm that a destination no longer shows images that went out under a former identity."""
-    settings = load_settings(config)
-    operator = Operator(settings, Database(settings), actor(by))
+    operator = operator_for(config, by)
     with operator.database.read() as session:
         numbers = [task.id for key in keys for task in find_removals(session, key, destination)]
     for task in confirm(operator, numbers):
@@ -111,7 +112,7 @@ def confirm_removal(
 def _show_choices(operator: Operator, scan_id: str) -> None:
     with operator.database.read() as session:
         scan = find_scan(session, scan_id)
-        row, mates = identity_row(scan), corrections.exam_mates(session, scan)
+        row, mates = identity_row(scan), exam_mates(session, scan)
     found = corrections.candidates(operator, scan.id)
     _warn_of(found.outage)
     arrival = f"{scan.received_at.astimezone():%Y-%m-%d %H:%M}"
@@ -137,7 +138,7 @@ def _show_outcome(database: Database, done: Proposal) -> None:
     _say(f"Patient: {describe(done.identity)}")
     with database.read() as session:
         scans = [session.get_one(Scan, key) for key in done.covered]
-        mates = [mate.id for mate in corrections.exam_mates(session, scans[0])]
+        mates = [mate.id for mate in exam_mates(session, scans[0])]
         others = [session.get_one(Scan, key) for key in done.others if key not in mates]
         tasks = open_removals(session, done.covered)
     for scan in scans:

@@ -9,16 +9,14 @@ import typer
 
 from node.actions import scans as actions
 from node.actions.guards import Operator
-from node.cli.options import By, Config, ScanId, actor
-from node.cli.scans import with_filters
+from node.cli.options import By, Config, ScanId
+from node.cli.scans import operator_for, with_filters
 from node.cli.scans.assign import assign, confirm_removal, removals
 from node.errors import DatabaseError, NodeError
 from node.gate import Action
-from node.records.database import Database
 from node.records.search import Filter
 from node.records.states import State
 from node.records.tables import Scan
-from node.settings.file import load_settings
 from node.text import plural, printable
 from recon_core.types import Method
 
@@ -48,7 +46,7 @@ def retry(
     by: By = None,
 ) -> None:
     """Let held, failed, rejected or cancelled scans go on, under today's settings."""
-    operator = _operator(config, by)
+    operator = operator_for(config, by)
     _act(actions.retry, operator, _choose(operator, Action.RETRY, ids, chosen, dry_run, restored))
 
 
@@ -60,7 +58,7 @@ def reprocess(
     by: By = None,
 ) -> None:
     """Reconstruct a scan again, as new series."""
-    _act(partial(actions.reprocess, method=method), _operator(config, by), [scan_id])
+    _act(partial(actions.reprocess, method=method), operator_for(config, by), [scan_id])
 
 
 @app.command()
@@ -75,7 +73,7 @@ def resend(
     by: By = None,
 ) -> None:
     """Send scans' stored files again, under the same UIDs."""
-    operator = _operator(config, by)
+    operator = operator_for(config, by)
     keys = _choose(operator, Action.RESEND, ids, chosen, dry_run, restored)
     _act(partial(actions.resend, destination=destination), operator, keys)
 
@@ -83,7 +81,7 @@ def resend(
 @app.command()
 def release(scan_id: ScanId, config: Config, by: By = None) -> None:
     """Send an AI series that stayed on the node because the data cannot carry it."""
-    _act(actions.release, _operator(config, by), [scan_id])
+    _act(actions.release, operator_for(config, by), [scan_id])
 
 
 @app.command()
@@ -97,7 +95,7 @@ def cancel(
     by: By = None,
 ) -> None:
     """Stop all work on scans. Their raw data is kept."""
-    operator = _operator(config, by)
+    operator = operator_for(config, by)
     keys = _choose(operator, Action.CANCEL, ids, chosen, dry_run)
     _act(partial(actions.cancel, reason=reason), operator, keys)
 
@@ -113,7 +111,7 @@ def acknowledge(
     by: By = None,
 ) -> None:
     """Accept that scans gave no images, stood out, or have series that stay on the node."""
-    operator = _operator(config, by)
+    operator = operator_for(config, by)
     keys = _choose(operator, Action.ACKNOWLEDGE, ids, chosen, dry_run)
     _act(partial(actions.acknowledge, reason=reason), operator, keys)
 
@@ -126,12 +124,7 @@ def discard(
     by: By = None,
 ) -> None:
     """Remove stopped scans' raw data for good. Their records stay."""
-    _act(partial(actions.discard, reason=reason), _operator(config, by), ids)
-
-
-def _operator(config: Config, by: By) -> Operator:
-    settings = load_settings(config)
-    return Operator(settings, Database(settings), actor(by))
+    _act(partial(actions.discard, reason=reason), operator_for(config, by), ids)
 
 
 def _choose(

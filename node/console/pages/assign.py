@@ -15,6 +15,7 @@ from node.actions.corrections import NeedsOverrideError, Request
 from node.console.visit import Visit
 from node.console.wording import day, person, sentence
 from node.errors import NodeError
+from node.identity.coverage import exam_mates
 from node.identity.exam import RecordedHeader, identity_from_json
 from node.identity.settling import identity_row
 from node.records.deliveries import current_deliveries
@@ -27,7 +28,7 @@ _TYPED = "family", "given", "patient_id", "birth_date", "sex", "accession"
 def show(visit: Visit, problem: str = "") -> Response:
     with visit.database.read() as session:
         scan = visit.scan(session)
-        mates = corrections.exam_mates(session, scan)
+        mates = exam_mates(session, scan)
         facts = _facts(scan)
     visit.audit_view(scan.id, "assign")
     return visit.page(
