@@ -14,8 +14,10 @@ FROM base AS build
 ARG TORCH_BUILD=cpu
 ARG TORCH_INDEX=https://download.pytorch.org/whl/$TORCH_BUILD
 COPY requirements.lock /src/
+# Debian 12's pip rejects torch's dependencies on that index, so the next step brings them.
 RUN python3 -m venv /opt/biasrecon \
-    && pip install --no-cache-dir --index-url "$TORCH_INDEX" "$(grep ^torch== /src/requirements.lock)"
+    && pip install --no-cache-dir --no-deps --index-url "$TORCH_INDEX" \
+        "$(grep ^torch== /src/requirements.lock)"
 COPY . /src/
 RUN pip install --no-cache-dir --constraint /src/requirements.lock '/src[postgres,cluster]'
 
@@ -28,7 +30,7 @@ USER 10001
 WORKDIR /var/cache/biasrecon
 ENV BIASRECON_CONFIG=/etc/biasrecon.toml
 VOLUME /var/lib/biasrecon
-EXPOSE 9002
+EXPOSE 9002 9080
 HEALTHCHECK --interval=60s --timeout=30s --start-period=120s CMD ["biasrecon", "status", "--check"]
 ENTRYPOINT ["biasrecon"]
 CMD ["serve"]

@@ -1,6 +1,7 @@
 """The files in deploy/, as far as they can be checked without a container engine."""
 
 import os
+import re
 import subprocess
 import sys
 import tomllib
@@ -56,6 +57,18 @@ def test_compose_publishes_only_on_loopback_and_fits_its_node(files):
     assert settings.destinations[0].host in services
     callback = services["orthanc"]["environment"]["ORTHANC__DICOM_MODALITIES"]
     assert f'["{settings.dicom.ae_title}", "node", {settings.dicom.port}]' in callback
+
+
+def test_compose_publishes_the_console_that_its_settings_offer(tmp_path):
+    run = compose_config(PASSWORDS, "compose.console.yaml")
+    assert run.returncode == 0, run.stderr
+    node = yaml.safe_load(run.stdout)["services"]["node"]
+    config = tmp_path / "compose.toml"
+    config.write_text(re.sub(r"(?m)^#(?! )", "", (DEPLOY / config.name).read_text()))
+    console = load_settings(config).console
+    assert all("127.0.0.1" in str(port) for port in node["ports"])
+    assert str(console.port) in str(node["ports"])
+    assert str(console.tls.certificate) in str(node["volumes"])
 
 
 @pytest.mark.parametrize("missing", PASSWORDS)
