@@ -1,4 +1,4 @@
-"""Options and helpers that several commands share."""
+"""The options that several commands share, and who runs a command."""
 
 import getpass
 import os

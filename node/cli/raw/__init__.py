@@ -16,7 +16,7 @@ from node.settings.file import Settings, load_settings
 RawFile = Annotated[Path, typer.Argument(help="An MRD HDF5, MRD stream or fastMRI file.")]
 Group = Annotated[str | None, typer.Option(help="Which scan of an HDF5 file that holds several.")]
 NoiseFile = Annotated[
-    Path | None, typer.Option("--noise", help="The noise measurement that the scan depends on.")
+    Path | None, typer.Option("--noise", help="The scan's noise measurement or coil prescan.")
 ]
 OptionalConfig = Annotated[
     Path | None,
