@@ -29,9 +29,9 @@ from adapters.scan import (
     Scanner,
     Spokes,
 )
-from node.settings.delivery import Rule, rule_for
+from node.settings.delivery import Rule
 from node.settings.intake import ScannerEntry
-from node.settings.scanners import conventions_for, scanner_name
+from node.settings.scanners import conventions_for, rule_of
 from recon_core.finishing import finish
 from recon_core.finishing.components import add_phase, take_magnitude
 from recon_core.finishing.diffusion import measure_diffusion
@@ -124,7 +124,7 @@ def open_scan(
             prescans.take_from(raw, header)
 
     def spokes(header: Header) -> Spokes | None:
-        return rule_for(rules, scanner_name(scanners, header.scanner), header.protocol.name).spokes
+        return rule_of(scanners, rules, header.scanner, header.protocol).spokes
 
     return read_scan(
         open_file(path, limits),

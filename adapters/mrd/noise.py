@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -95,12 +96,38 @@ def measure_noise(raw: RawScan, rows: Rows, header: Header, coils: int | None) -
     return Noise(covariance, float(head["sample_time_us"]), header.coil_names)
 
 
-class NoiseStore:
-    """Noise by scanner and measurement id. With a folder, it outlasts the process."""
+class MeasurementStore:
+    """Arrays that later scans may name. With a folder, they outlast the process."""
+
+    content: str
 
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder
-        self._recent: dict[str, Noise] = {}
+        self._recent: dict[str, dict[str, Any]] = {}
+
+    def _write(self, name: str, fields: dict[str, Any]) -> None:
+        self._recent[name] = fields
+        if self._folder:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            np.savez(content := BytesIO(), format=FORMAT, **fields)
+            write_durably(self._folder / name, content.getvalue())
+
+    def _read(self, name: str) -> dict[str, Any] | None:
+        if name in self._recent or not self._folder or not (self._folder / name).exists():
+            return self._recent.get(name)
+        with np.load(self._folder / name) as file:
+            fields = dict(file)
+        if fields.pop("format") != FORMAT:
+            raise RefusedError(
+                f"the stored {self.content} was written by a newer version of BiasRecon"
+            )
+        return fields
+
+
+class NoiseStore(MeasurementStore):
+    """Noise by scanner and measurement id."""
+
+    content = "noise"
 
     def take_from(self, raw: RawScan, header: Header, limits: Limits) -> FoundNoise:
         """A measurement's own noise, which later scans may then name."""
@@ -126,23 +153,14 @@ class NoiseStore:
             return known.covariance.shape == noise.covariance.shape and np.allclose(
                 known.covariance, noise.covariance, rtol=1e-4, atol=0
             )
-        name = file_name(header, measurement_id)
-        self._recent[name] = noise
-        if self._folder:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            np.savez(content := BytesIO(), format=FORMAT, **vars(noise))
-            write_durably(self._folder / name, content.getvalue())
+        self._write(file_name(header, measurement_id), vars(noise))
         return True
 
     def find(self, header: Header, measurement_id: str) -> Noise | None:
-        name = file_name(header, measurement_id)
-        if name in self._recent or not self._folder or not (self._folder / name).exists():
-            return self._recent.get(name)
-        with np.load(self._folder / name) as stored:
-            if stored["format"] != FORMAT:
-                raise RefusedError("the stored noise was written by a newer version of BiasRecon")
-            names = tuple(stored["coil_names"].tolist())
-            return Noise(stored["covariance"], float(stored["dwell_us"]), names)
+        if not (stored := self._read(file_name(header, measurement_id))):
+            return None
+        names = tuple(map(str, stored["coil_names"]))
+        return Noise(stored["covariance"], float(stored["dwell_us"]), names)
 
 
 def file_name(header: Header, measurement_id: str) -> str:

@@ -2,24 +2,20 @@
 
 import math
 from dataclasses import dataclass
-from io import BytesIO
-from pathlib import Path
 
 import numpy as np
 
 from adapters.mrd.header import Header
 from adapters.mrd.io.raw import RawScan
-from adapters.mrd.noise import file_name, measure_noise
+from adapters.mrd.noise import MeasurementStore, file_name, measure_noise
 from adapters.mrd.plan.grid import Grid, make_grid
 from adapters.mrd.readouts import AUXILIARY, LINE, NOISE, PARTITION, Rows, group_by, has, select
 from adapters.scan import RefusedError
-from recon_core.files import write_durably
 from recon_core.finishing.shading import Prescan
 from recon_core.finishing.volumes import Floats, VoxelGrid
 from recon_core.physics.fourier import resized, to_image, to_kspace
 from recon_core.types import ComplexArray
 
-FORMAT = 1
 MAX_BODY_CHANNELS = 2
 MIN_SIZE, MAX_SIZE = 8, 48  # of each axis. Only the centre of a finer prescan's k-space is used.
 MIN_SAMPLED = 0.7  # An ellipse fills 0.79 of its rectangle.
@@ -45,12 +41,10 @@ class _Stored:
     channels: int
 
 
-class PrescanStore:
-    """Prescans by scanner and measurement id. With a folder, they outlast the process."""
+class PrescanStore(MeasurementStore):
+    """Prescans by scanner and measurement id."""
 
-    def __init__(self, folder: Path | None = None) -> None:
-        self._folder = folder
-        self._recent: dict[str, _Stored] = {}
+    content = "prescan"
 
     def take_from(self, raw: RawScan, header: Header) -> tuple[bool, tuple[str, ...]]:
         """Whether the measurement is a coil prescan, which later scans may then name, and notes."""
@@ -68,12 +62,8 @@ class PrescanStore:
         except RefusedError as error:
             return False, (f"the coil prescan cannot be used: {error}",)
         name = file_name(header, measurement_id)
-        if not self._load(name):  # The first stays, as earlier scans have used it.
-            self._recent[name] = stored
-            if self._folder:
-                self._folder.mkdir(parents=True, exist_ok=True)
-                np.savez(content := BytesIO(), format=FORMAT, **vars(stored))
-                write_durably(self._folder / name, content.getvalue())
+        if not self._read(name):  # The first stays, as earlier scans have used it.
+            self._write(name, vars(stored))
         return True, ("a coil prescan, kept for the scans that name it",)
 
     def find(
@@ -82,8 +72,9 @@ class PrescanStore:
         """The prescan of the scan that has the image readout `head`, or a note on why not."""
         if not (named := header.dependencies.get("senmap")):
             return _none("the header names none")
-        if not (stored := self._load(name := file_name(header, named))):
+        if not (fields := self._read(name := file_name(header, named))):
             return _none("it has not been received, or cannot be used")
+        stored = _Stored(**fields)
         if stored.channels != head["active_channels"]:
             return _none("it has other channels than the image")
         if not math.dist(stored.table_mm, _table_mm(header, head)) <= MAX_TABLE_SHIFT_MM:
@@ -93,15 +84,6 @@ class PrescanStore:
         grid = VoxelGrid(centre - np.array(stored.body.shape) // 2 @ steps, steps)
         whitened = stored.whitened if has_noise else stored.array
         return Prescan(stored.body, stored.array, whitened, grid, name[:12]), ()
-
-    def _load(self, name: str) -> _Stored | None:
-        if name in self._recent or not self._folder or not (self._folder / name).exists():
-            return self._recent.get(name)
-        with np.load(self._folder / name) as file:
-            fields = dict(file)
-        if fields.pop("format") != FORMAT:
-            raise RefusedError("the stored prescan was written by a newer version of BiasRecon")
-        return _Stored(**fields)
 
 
 def _none(why: str) -> tuple[None, tuple[str, ...]]:

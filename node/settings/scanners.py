@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from adapters.mrd.vendors import vendor_of
-from adapters.scan import Conventions, Scanner
+from adapters.scan import Conventions, Protocol, Scanner
+from node.settings.delivery import Rule, rule_for
 from node.settings.intake import ScannerEntry
 
 Entries = Sequence[ScannerEntry]
@@ -31,6 +32,10 @@ def scanner_name(entries: Entries, scanner: Scanner) -> str:
     entry = entry_for(entries, scanner)
     described = " ".join(filter(None, [scanner.vendor, scanner.model, scanner.serial]))
     return (entry and entry.name) or scanner.station or described
+
+
+def rule_of(entries: Entries, rules: Sequence[Rule], scanner: Scanner, protocol: Protocol) -> Rule:
+    return rule_for(rules, scanner_name(entries, scanner), protocol.name)
 
 
 def conventions_for(entries: Entries, scanner: Scanner) -> Conventions:

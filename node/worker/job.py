@@ -26,9 +26,9 @@ from node.pipeline import (
 )
 from node.records.masks import pack_mask
 from node.records.states import State
-from node.settings.delivery import Rule, rule_for
+from node.settings.delivery import Rule
 from node.settings.file import Settings
-from node.settings.scanners import entry_for, scanner_name
+from node.settings.scanners import entry_for, rule_of
 from node.stage import describe_for_log
 from node.startup import exit_with_node, loading_for_good, start_logging
 from node.worker.cluster import executor_for
@@ -136,7 +136,7 @@ def _open(job: Job, settings: Settings, tell: Tell) -> CheckedScan | None:
 
 
 def _rule(settings: Settings, scanner: Scanner, protocol: Protocol) -> Rule:
-    return rule_for(settings.rules, scanner_name(settings.scanners, scanner), protocol.name)
+    return rule_of(settings.scanners, settings.rules, scanner, protocol)
 
 
 def _reconstruct(job: Job, scan: CheckedScan, settings: Settings, tell: Tell) -> Done:

@@ -10,9 +10,8 @@ from node.cli.raw import Group, NoiseFile, OptionalConfig, RawFile, opened_scan,
 from node.identity.matching import DoubtError, check_header
 from node.pipeline import describe_file
 from node.records import tables
-from node.settings.delivery import rule_for
 from node.settings.file import Settings
-from node.settings.scanners import MARKS, scanner_name
+from node.settings.scanners import MARKS, rule_of
 from node.text import printable
 
 Lines = Iterator[tuple[str, str]]
@@ -65,8 +64,7 @@ def _outcome(scan: CheckedScan, settings: Settings, is_configured: bool) -> Line
     if not scan.slice_count:
         yield "Outcome", "a noise measurement: kept for later scans, with no image"
         return
-    name = scanner_name(settings.scanners, scan.scanner)
-    if rule_for(settings.rules, name, scan.protocol.name).skip:
+    if rule_of(settings.scanners, settings.rules, scan.scanner, scan.protocol).skip:
         yield "Outcome", "skipped by a rule: kept, with no image"
         return
     found = gate.holds(settings, _as_row(scan, settings))
