@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from recon_core import Measurements, Options, reconstruct, solve
+from recon_core import Measurements, Options, adapt, reconstruct, solve
 from recon_core.methods.biasrecon import adaptation
 from recon_core.methods.biasrecon.network import GuidedPrior
 from recon_core.physics import preparation
 from recon_core.physics.solvers import Adam
+from recon_core.simulation.masks import gaussian_points
 from tests.recon_core.scans import psnr, scan
 
 
@@ -33,7 +34,7 @@ def test_either_adaptation_can_be_switched_off(eager_fpc):
     both, without_fpc = (reconstruct(kspace, fpc=on).adaptation for on in (True, False))
     assert {gain for step in without_fpc.course for gain in step.delta} == {1.0}
     assert (without_fpc.delta_kept, without_fpc.fpc_stop) == (None, 0)
-    assert without_fpc.noise_factor == both.noise_factor != 1
+    assert without_fpc.noise_factor == both.noise_factor
     without_rpa = reconstruct(kspace, rpa=False).adaptation
     assert {step.gamma for step in without_rpa.course} == {without_rpa.gamma}
     assert set(without_rpa.course[-1].delta) != {1.0}
@@ -57,6 +58,13 @@ def test_rpa_finds_the_noise_that_the_estimate_missed(monkeypatch):
     assert psnr(result.image, truth) > psnr(unsearched, truth) + 1
 
 
+def test_a_short_scan_of_points_is_not_solved_again_and_again():
+    kspace, _ = scan(slices=8, acceleration=1)
+    kspace *= gaussian_points(np.random.default_rng(0), kspace.shape[2:], 3, 12)
+    short, long = (adapt(Measurements(kspace[:n]), Options()) for n in (1, 8))
+    assert short.rpa_stop == 0 < long.rpa_stop
+
+
 def test_a_harmful_fit_is_not_kept(monkeypatch, eager_fpc):
     kspace, _ = scan((96, 64))
     plain = reconstruct(kspace, fpc=False, rpa=False).image
@@ -76,6 +84,7 @@ def test_fpc_repairs_the_image_of_a_miscalibrated_prior(monkeypatch, eager_fpc):
         return forward(prior, *others, weakened, frames)
 
     monkeypatch.setattr(GuidedPrior, "forward", with_weak_skips)
+    monkeypatch.setattr(adaptation, "DELTA_RATE", 0.08)  # as far as the longest scan's fit goes
     kspace, truth = scan((128, 64), 8, slices=4, acceleration=4)
     adapted, plain = (reconstruct(kspace, fpc=on, rpa=False) for on in (True, False))
     assert adapted.adaptation.delta_kept

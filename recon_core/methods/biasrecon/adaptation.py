@@ -3,6 +3,7 @@
 Both run the very sampler that then solves the scan, on a narrow strip of it.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
@@ -27,10 +28,14 @@ STRIP_COLUMNS = 32
 HELD_OUT_SHARE = 0.15
 BLIND_NOISE = 0.02  # the one level that serves the validation scans best
 MAX_ASSUMED_NOISE = 0.25  # the most that training tells the network
-# RPA tries powers of this ratio to the estimated noise level, and pays so much for their square.
-NOISE_RATIO, NOISE_PENALTY = 2.0, 0.002
-MAX_UPDATES, IMAGES_PER_UPDATE = 8, 8
-DELTA_RATE = 0.08  # for one update; n updates go √n times as far
+# RPA tries powers of this ratio to the estimated noise level. A strip's error is itself noisy, so
+# each step must lower its logarithm by so much: little upwards, where a wrong estimate does harm.
+NOISE_RATIO, RAISING_PENALTY, LOWERING_PENALTY = 2.5, 0.01, 0.12
+# Without strips, each trial solves whole images. A scan must have so many for each of those.
+MIN_IMAGES_PER_TRIED = 8
+# FPC gains little, so only a scan that is long enough to hide its cost gets it.
+MAX_UPDATES, IMAGES_PER_UPDATE = 8, 16
+DELTA_RATE = 0.03  # for one update; n updates go √n times as far
 TAU = 20.0  # the weight of the held-out error against ½ ‖δ − 1‖²
 MARGIN = 0.002  # by which δ must lower the error of samples that its fit never saw
 
@@ -97,7 +102,8 @@ def fit_adaptation(
     factor = 1.0 if options.rpa else None
     noise_level = torch.cat([strip.noise_level for strip in strips]).median().item()
     found = Adaptation(noise_level, ones, start := gamma(factor))
-    if not all(split.held_out.data.any() for split in splits):
+    is_affordable = strips[0].has_lines or images >= MIN_IMAGES_PER_TRIED * sum(map(len, strips))
+    if not (is_affordable and all(split.held_out.data.any() for split in splits)):
         return found
     if options.rpa:
         factor, errors = _search_noise(splits, estimate.item())
@@ -135,8 +141,7 @@ def _mean_error(splits: list[_Split], factor: float | None, delta: Tensor | None
 def _search_noise(splits: list[_Split], estimate: float) -> tuple[float, dict[float, float]]:
     """RPA: the best factor on the estimated noise level, and the error of each that was tried.
 
-    It steps downhill until the error rises, and then takes the vertex of a parabola. Too low an
-    estimate does more harm than one too high, so it looks upwards first.
+    It steps downhill until the error rises, and then takes the vertex of a parabola.
     """
     errors: dict[float, float] = {}
 
@@ -144,17 +149,24 @@ def _search_noise(splits: list[_Split], estimate: float) -> tuple[float, dict[fl
         factor = NOISE_RATIO**power
         if factor not in errors:
             errors[factor] = _mean_error(splits, factor)
-        return np.log(errors[factor] + TINY) + NOISE_PENALTY * power**2
+        penalty = RAISING_PENALTY * power**2 if power > 0 else -LOWERING_PENALTY * power
+        return math.log(errors[factor] + TINY) + penalty
 
-    best = 0
-    direction = 1 if cost(0) > cost(1) else -1
+    # The curve is convex, so a step down gains less than a step up loses.
+    start = cost(0)
+    slope = cost(1) - start
+    if 0 <= slope < LOWERING_PENALTY:
+        return 1.0, errors
+    best, direction = 0, 1 if slope < 0 else -1
     while cost(best + direction) < cost(best):
         best += direction
         if not MIN_NOISE < estimate * NOISE_RATIO**best < MAX_ASSUMED_NOISE:
             return NOISE_RATIO**best, errors
+    if best == 0:
+        return 1.0, errors
     below, middle, above = map(cost, (best - 1, best, best + 1))
     offset = (below - above) / (2 * (below - 2 * middle + above) + TINY)
-    return float(NOISE_RATIO ** (best + offset)), errors
+    return NOISE_RATIO ** (best + offset), errors
 
 
 def _fit_delta(
