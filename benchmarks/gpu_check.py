@@ -59,7 +59,9 @@ def against_the_cpu(method: Method, sampling: str = "lines", side: int = SIDE) -
     if method in ("tv", "l1-wavelet") and not find_spec("sigpy"):
         return "needs sigpy", None
     kspace = scan(2 if side == SIDE else 1, side, sampling)
-    # Its fit is chaotic, so only its first steps can agree.
+    # Its fit is chaotic, so only its first steps can agree. It also sees each virtual coil's phase,
+    # which is arbitrary and differs between devices.
+    kspace = kspace[:, :1] if method == "convdecoder" else kspace
     with patch.object(convdecoder, "STEPS", 2):
         image = reconstruct(kspace, method).image
         if not ON_GPU:

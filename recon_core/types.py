@@ -308,14 +308,15 @@ class Adaptation:
 
     Attributes:
         noise_level: The noise's standard deviation, as a fraction of the image's bright tissue.
-        delta: (α, β), the low and the high band's gain, for each skip from shallow to deep.
-            Empty for a method without FPC.
+        delta: (α, β), the low and the high band's gain, for each skip from shallow to deep,
+            and in the default method for each of its steps in turn. Empty for a method without FPC.
         gamma: The weight of the data against the prior in the last step. None without one.
         gamma_factor: How far the fit moved γ from where it started.
+        noise_factor: The noise level that RPA has the sampler assume, over the measured one.
         course: The fit, step by step.
         delta_kept, gamma_kept: Whether the fitted value beat the starting one on samples that the
             fit never saw. None if there was no validation split.
-        fpc_stop, rpa_stop: The number of updates that each made.
+        fpc_stop, rpa_stop: The number of updates or trials that each made.
         held_out_error: The error in predicting those unseen samples, relative to their norm.
     """
 

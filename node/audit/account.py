@@ -59,8 +59,9 @@ def reconstruction_section(run: Run, row: Reconstruction) -> TextTable:
     )
     gamma = (
         f"{as_text(row.gamma)} ({as_text(fit['gamma_factor'])} × its start after "
-        f"{plural(fit['rpa_stop'], 'update')}{_KEPT[fit['gamma_kept']]})"
+        f"{plural(fit['rpa_stop'], 'trial')}{_KEPT[fit['gamma_kept']]})"
     )
+    factor = fit.get("noise_factor", 1)  # Records of 0.1.0 have none.
     facts = {
         "Outlier": odd and f"{odd}: unlike earlier scans of this scanner and protocol",
         "Model": row.model_name and f"{row.model_name}, SHA-256 {row.model_sha256}",
@@ -68,6 +69,7 @@ def reconstruction_section(run: Run, row: Reconstruction) -> TextTable:
         f"seed {made['seed']}",
         "Sampled": f"{row.sampling['fraction']:.1%} of k-space",
         "Noise level": row.noise_level,
+        "Noise assumed": f"{as_text(factor)} × that level" if factor != 1 else None,
         "δ (delta)": delta if fit["delta"] else None,
         "γ (gamma)": None if row.gamma is None else gamma,
         "γ by step": as_text([step["gamma"] for step in fit["course"]]),

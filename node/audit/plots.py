@@ -54,10 +54,9 @@ def fit_png(curves: dict[str, np.ndarray]) -> bytes:
             axes.set_axis_off()
         for axes, (name, curve) in zip(panels, curves.items(), strict=False):
             if name == "delta":
-                for index, gains in enumerate(curve.T):
-                    skip, is_high = divmod(index, 2)
-                    label = f"{'αβ'[is_high]}{skip + 1}"
-                    axes.plot(gains, ".--" if is_high else ".-", color=f"C{skip}", label=label)
+                for band, label in enumerate(("α, low band", "β, high band")):
+                    lines = axes.plot(curve[:, band::2], ".-", color=f"C{band}", alpha=0.6)
+                    lines[0].set_label(label)
                 axes.legend(fontsize=8, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
             else:
                 axes.plot(curve, ".-")

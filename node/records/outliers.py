@@ -46,7 +46,8 @@ class Measure:
 
 MEASURES = {
     "delta_shift": Measure("δ shift", False, 0.05),
-    "gamma": Measure("γ", True, 0.15),
+    # One step of RPA's search changes γ up to sixfold, and may fall either way on a normal scan.
+    "gamma": Measure("γ", True, 0.5),
     "noise_level": Measure("noise level", True, 0.08),
     "held_out_error": Measure("held-out error", True, 0.08),
 }
