@@ -11,6 +11,7 @@ from recon_core.physics.espirit import signal_spread
 from recon_core.physics.fourier import centre, power, resampled, root_sum_of_squares
 from recon_core.physics.problem import Problem
 from recon_core.physics.solvers import fit_data
+from recon_core.physics.trajectories import TrajectoryEncoding
 from recon_core.types import Denoising, OutputGrid
 
 # The noise level up to which every measured sample is kept as it is, with its natural texture.
@@ -18,7 +19,9 @@ KEPT_NOISE = {"low": math.inf, "medium": 0.012, "high": 0.0}
 # Low denoising also lets the coils fill the lines between, with their noise, where they can.
 LOW_GAMMA, LOW_CG_STEPS = 30.0, 6
 # The share of the signal that estimated maps leave unexplained in a good scan.
-MODEL_ERROR = 0.03
+# Off the grid, a nominal trajectory, off-resonance and the approach to a steady state add to it.
+MODEL_ERROR, TRAJECTORY_ERROR = 0.03, 0.1
+DIM_FRAME = 0.5  # of the brightness of its slice's strongest
 MIN_SAMPLE_POWER = 10  # times that of the noise
 NEUTRAL_SAMPLES = 50  # They count as 1, so that a slice with next to no signal is normal.
 
@@ -91,7 +94,26 @@ def _chi_square(problem: Problem, x: Tensor, residual: Tensor) -> Tensor:
     ghosts[..., middle] = second[..., middle]
     unexplained = residual + encoding.sample(encoding.maps[:, 1] * ghosts.flatten(-2))
     signal, variance = problem.sample_power, 2 * problem.noise[:, None, None] ** 2
-    ratios = power(encoding.in_kspace(unexplained)).mean(1) / (variance + MODEL_ERROR**2 * signal)
+    expected = variance + _model_variance(problem, x) * signal
+    ratios = power(encoding.in_kspace(unexplained)).mean(1) / expected
     is_strong = signal > MIN_SAMPLE_POWER * variance
     total, count = (ratios * is_strong).sum((1, 2)), is_strong.sum((1, 2))
+    if isinstance(encoding, TrajectoryEncoding):
+        # A slightly misplaced sample is far off where the signal is faint, yet hardly shows.
+        weights = encoding.gains[:, 0] ** 2 * expected * is_strong
+        total = count * (weights * ratios).sum((1, 2)) / (weights.sum((1, 2)) + 1e-30)
     return (total + NEUTRAL_SAMPLES) / (count + NEUTRAL_SAMPLES)
+
+
+def _model_variance(problem: Problem, x: Tensor) -> Tensor | float:
+    """The share of a sample's power that a good scan leaves unexplained, [batch, 1, 1].
+
+    The maps leave out what is faint beside the strongest frame, such as a residue of fat. In a dim
+    frame, as at a high b-value, that is a larger share.
+    """
+    error = TRAJECTORY_ERROR if isinstance(problem.encoding, TrajectoryEncoding) else MODEL_ERROR
+    if not problem.is_sequence or problem.brightness is None:
+        return error**2
+    brightest = power(x[:, 0]).flatten(1).topk(max(1, problem.pixels // 100)).values
+    dimness = DIM_FRAME * problem.brightness / brightest[:, -1].sqrt().maximum(problem.noise)
+    return error**2 * dimness.clamp(min=1)[:, None, None]

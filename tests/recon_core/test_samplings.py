@@ -11,7 +11,8 @@ from recon_core.physics import nufft
 from recon_core.physics.fourier import crop, to_image
 from recon_core.physics.trajectories import TrajectoryEncoding
 from recon_core.simulation import head_kspace
-from recon_core.types import Cartesian, Extent, OutputGrid, Trajectory
+from recon_core.types import MAX_CHI_SQUARE, Cartesian, Extent, OutputGrid, Trajectory
+from tests.adapters.mrd.phantoms import coil_kspace, picture
 from tests.recon_core.scans import psnr, rss
 
 SHAPE = (64, 56)
@@ -81,6 +82,27 @@ def test_frames_may_have_their_own_and_fewer_spokes():
     result = reconstruct(along(*frames))
     assert min(psnr(frame, TRUTH[:1]) for frame in result.image) > quality("sense", "radial")
     assert result.adaptation.held_out_error < 0.8 and (result.chi_square < 2).all()
+
+
+@pytest.mark.parametrize("points", [spokes(48), spiral(12)], ids=["radial", "spiral"])
+def test_off_the_grid_motion_fits_poorly_and_the_approach_to_a_steady_state_does_not(points):
+    settling, moving = along(points), along(points)
+    settling.kspace[:] *= 1 + 0.7 * np.exp(-np.linspace(0, 5, len(points)))[:, None]
+    shifts = np.random.default_rng(0).normal(0, 3, (len(points), 1, 2))
+    moving.kspace[:] *= np.exp(2j * np.pi * (points / SHAPE * shifts).sum(2))
+    good, poor = (reconstruct(each, "sense").chi_square.item() for each in (settling, moving))
+    assert good < MAX_CHI_SQUARE < poor
+
+
+def test_a_dim_frame_fits_well_beside_faint_signal_that_the_maps_lack():
+    ball = coil_kspace(picture(SHAPE), 8)
+    kspace = np.stack([ball, ball / 8, ball / 4])[:, None] + 0.022 * np.roll(ball, 3, 0)
+    kspace[2] *= np.exp(1j * np.random.default_rng(0).normal(0, 0.7, (64, 1)))
+    kspace = np.complex64(kspace + 0.1 * noise(kspace.shape))
+    covariance = 2e-6 * np.eye(8, dtype=np.complex64)
+    series = Measurements(kspace, crop(ball[None], 24, 24), covariance, contrasts=3)
+    bright, dim, moved = reconstruct(series, "sense").chi_square.ravel()
+    assert max(bright, dim) < MAX_CHI_SQUARE < moved
 
 
 def test_a_split_holds_out_the_outer_part_of_whole_spokes():

@@ -1,20 +1,55 @@
-"""Radial readouts: their angles where none are stored, their delays, and the object's extent."""
+"""Radial readouts: their angles where none are stored, their errors, and the object's extent."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
 
+from adapters.mrd.io.raw import Readouts
 from adapters.mrd.plan.grid import centre_sample
 from adapters.mrd.plan.source import Floats, Source
-from adapters.mrd.readouts import LINE, Rows
+from adapters.mrd.readouts import LINE, Heads, Rows
 from recon_core.physics.fourier import resized, to_image, to_kspace
 from recon_core.types import ComplexArray
 
 _GOLDEN_DEG = {"golden": 111.24611797, "small-golden": 68.75388203}
 _MAX_SPOKES, _UPSAMPLING, _MAX_DELAY = 64, 32, 3
-# A delay must leave at most this share of the spokes' disagreement where they cross.
+# A correction must leave at most this share of the spokes' disagreement where they cross.
 _MAX_REMAINING = 0.7
 # The share of the signal that may lie outside the field that is solved for.
 _MAX_OUTSIDE = 0.002
+
+
+class GradientErrors(NamedTuple):
+    """What eddy currents do to a spoke, as it depends on the spoke's direction.
+
+    Attributes:
+        delay: The symmetric matrix that takes its step to its displacement.
+        phase: That of a spoke along x, and of one along y, in radians.
+    """
+
+    delay: Floats = np.zeros((2, 2))
+    phase: Floats = np.zeros(2)
+
+    def true_points(self, points: Floats) -> Floats:
+        return points + (_steps(points) @ self.delay)[:, None]
+
+    def phases(self, points: Floats) -> Floats:
+        return _directions(points) @ self.phase
+
+
+@dataclass(frozen=True)
+class Rephased:
+    """Readouts that each lose a phase."""
+
+    heads: Heads
+    original: Readouts
+    phases: Floats
+
+    def samples(self, rows: Rows) -> ComplexArray:
+        turns = np.exp(-1j * self.phases[rows, None, None]).astype(np.complex64)
+        return self.original.samples(rows) * turns
 
 
 def ruled_points(source: Source, rows: Rows) -> Floats:
@@ -47,18 +82,16 @@ def are_spokes(points: Floats) -> bool:
     return bool(is_inside.all() and is_even.all())
 
 
-def gradient_delay(points: Floats, data: ComplexArray) -> Floats:
-    """The symmetric matrix that takes a spoke's step to its displacement.
+def gradient_errors(points: Floats, data: ComplexArray) -> GradientErrors:
+    """Those at which spokes agree best where they cross. `data` is [spokes, coils, samples].
 
-    Two spokes measure the same value where they truly cross, so the matrix is the one that makes
-    crossing spokes agree best. `data` is [spokes, coils, samples].
+    Off the centre a delay turns the phase too, so a phase must explain what no delay does.
     """
     points, data = points[:_MAX_SPOKES], data[:_MAX_SPOKES].astype(complex)
-    count, steps = points.shape[1], (points[:, -1] - points[:, 0]) / (points.shape[1] - 1)
-    units = steps / np.linalg.norm(steps, axis=1, keepdims=True)
+    count, steps, units = points.shape[1], _steps(points), _directions(points)
     first, second = np.nonzero(np.triu(np.abs(units @ units.T) < 0.7))
     if not len(first):
-        return np.zeros((2, 2))
+        return GradientErrors()
     first, second = (side[:: 1 + len(side) // 256] for side in (first, second))
     inverses = np.linalg.inv(np.stack([steps[first], -steps[second]], 2))
     coils = data.swapaxes(0, 1).reshape(data.shape[1], -1)
@@ -71,24 +104,34 @@ def gradient_delay(points: Floats, data: ComplexArray) -> Floats:
         index, share = place.astype(int), (place % 1)[:, None]
         return (1 - share) * fine[spokes, :, index] + share * fine[spokes, :, index + 1]
 
-    def disagreement(entries: Floats) -> float:
-        starts = points[:, 0] + steps @ _symmetric(entries)
+    turns = units[first] - units[second]
+    to_phase = np.linalg.pinv(turns)
+
+    def judge(entries: Floats, has_phase: bool) -> tuple[float, GradientErrors]:
+        """The disagreement at a delay, and at the phase that suits it."""
+        starts = points[:, 0] + steps @ (delay := _symmetric(entries))
         along = (inverses @ (starts[second] - starts[first])[..., None])[..., 0]
         one, other = value(first, along[:, 0]), value(second, along[:, 1])
-        return float(np.linalg.norm(one - other) / (np.linalg.norm(one + other) or 1))
+        phase = has_phase * to_phase @ np.angle((one * other.conj()).sum(1))
+        other = other * np.exp(1j * turns @ phase)[:, None]
+        disagreement = np.linalg.norm(one - other) / (np.linalg.norm(one + other) or 1)
+        return float(disagreement), GradientErrors(delay, phase)
 
-    even = [np.array([delay, delay, 0]) for delay in np.arange(-_MAX_DELAY, _MAX_DELAY, 0.1)]
-    start = min(even, key=disagreement)
-    options = {"initial_simplex": start + 0.2 * np.eye(4, 3), "xatol": 0.01, "fatol": np.inf}
-    best = optimize.minimize(disagreement, start, method="Nelder-Mead", options=options)
-    is_better = best.fun < _MAX_REMAINING * disagreement(np.zeros(3))
-    is_plausible = np.abs(best.x).max() <= _MAX_DELAY
-    return _symmetric(best.x) if is_better and is_plausible else np.zeros((2, 2))
+    def search(has_phase: bool) -> tuple[float, GradientErrors]:
+        def cost(entries: Floats) -> float:
+            return judge(entries, has_phase)[0]
 
+        even = (np.array([delay, delay, 0]) for delay in np.arange(-_MAX_DELAY, _MAX_DELAY, 0.1))
+        simplex = min(even, key=cost) + 0.2 * np.eye(4, 3)
+        options = {"initial_simplex": simplex, "xatol": 0.01, "fatol": np.inf}
+        found = optimize.minimize(cost, simplex[3], method="Nelder-Mead", options=options)
+        return judge(found.x, has_phase)
 
-def delayed(points: Floats, delay: Floats) -> Floats:
-    steps = (points[:, -1] - points[:, 0]) / (points.shape[1] - 1)
-    return points + (steps @ delay)[:, None]
+    least, best = judge(np.zeros(3), has_phase=False)
+    for remaining, errors in (search(has_phase=False), search(has_phase=True)):
+        if remaining < _MAX_REMAINING * least and np.abs(errors.delay).max() <= _MAX_DELAY:
+            least, best = remaining, errors
+    return best
 
 
 def object_width(points: Floats, data: ComplexArray) -> float:
@@ -102,6 +145,15 @@ def object_width(points: Floats, data: ComplexArray) -> float:
     signal = np.cumsum((profile - np.percentile(profile, 10)).clip(0)[order])
     reach = distances[order][np.searchsorted(signal, (1 - _MAX_OUTSIDE) * signal[-1])]
     return float(resolved * min(1, 2.1 * reach / count))
+
+
+def _steps(points: Floats) -> Floats:
+    return (points[:, -1] - points[:, 0]) / (points.shape[1] - 1)
+
+
+def _directions(points: Floats) -> Floats:
+    steps = _steps(points)
+    return steps / np.linalg.norm(steps, axis=1, keepdims=True)
 
 
 def _symmetric(entries: Floats) -> Floats:

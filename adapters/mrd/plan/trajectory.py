@@ -34,7 +34,7 @@ def plan_trajectory(source: Source) -> list[SeriesPlan]:
 
 def _plan_series(source: Source, rows: Rows, label: str, earlier: Grid | None) -> SeriesPlan:
     """With the plane of any `earlier` series, so that they can share their maps."""
-    heads, notes = source.raw.heads, list(source.notes)
+    heads = source.raw.heads
     checks.require_one_length(heads, rows)
     checks.one_value(heads["trajectory_dimensions"][rows], "trajectory dimensions")
     parts = split_volumes(source, rows)
@@ -49,15 +49,7 @@ def _plan_series(source: Source, rows: Rows, label: str, earlier: Grid | None) -
 
     width = 0.0
     if all(map(spokes.are_spokes, paths)):
-        kept, delays = kept_samples(heads[rows[0]]), {}
-        for index, (stack, points) in enumerate(zip(stacks, paths, strict=True)):
-            if (number := source.counters["slice"][stack[0, 0]]) not in delays:
-                data = source.raw.samples(stack[centre])[..., kept]
-                delays[number] = spokes.gradient_delay(points, data)
-                width = max(width, spokes.object_width(points, data))
-            paths[index] = spokes.delayed(points, delays[number])
-        if largest := np.abs(list(delays.values())).max():
-            notes.append(f"gradient delays of up to {largest:.1f} samples were corrected")
+        source, paths, width = _correct_spokes(source, stacks, paths, centre)
     x, y = (earlier.x, earlier.y) if earlier else _plane(source, width)
     grid = grid_of(x, y, z, thickness, len(kept_samples(heads[rows[0]])))
     check_size(source, grid, len(parts))
@@ -68,7 +60,29 @@ def _plan_series(source: Source, rows: Rows, label: str, earlier: Grid | None) -
         placed = Placed(stack.ravel(), np.tile(np.arange(stack.shape[1]), len(stack)), partitions)
         mask = np.ones((stack.shape[1], z.size), bool)
         volumes.append(Volume(placed, mask, points=(x.size * points).astype(np.float32)))
-    return SeriesPlan(source, label, grid, "embedded", tuple(volumes), (*notes, *grid.notes))
+    return SeriesPlan(source, label, grid, "embedded", tuple(volumes), (*source.notes, *grid.notes))
+
+
+def _correct_spokes(
+    source: Source, stacks: list[Rows], paths: list[Floats], centre: int
+) -> tuple[Source, list[Floats], float]:
+    """By each slice's first image. Also the width of the object in pixels."""
+    heads, width, corrected = source.raw.heads, 0.0, []
+    kept, phases = kept_samples(heads[stacks[0][0, 0]]), np.zeros(len(heads))
+    errors: dict[int, spokes.GradientErrors] = {}
+    for stack, points in zip(stacks, paths, strict=True):
+        if (number := source.counters["slice"][stack[0, 0]]) not in errors:
+            data = source.raw.samples(stack[centre])[..., kept]
+            errors[number] = spokes.gradient_errors(points, data)
+            width = max(width, spokes.object_width(points, data))
+        corrected.append(errors[number].true_points(points))
+        phases[stack] = errors[number].phases(points)
+    if delay := np.abs([each.delay for each in errors.values()]).max():
+        source = source.noting(f"gradient delays of up to {delay:.1f} samples were corrected")
+    if phase := np.abs(phases).max():
+        note = f"spokes were freed of phases of up to {phase:.2f} rad"
+        source = source.noting(note, raw=spokes.Rephased(heads, source.raw, phases))
+    return source, corrected, width
 
 
 def _by_partition(source: Source, rows: Rows, z: Axis) -> Rows:

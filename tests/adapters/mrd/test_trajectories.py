@@ -5,6 +5,8 @@ from adapters.mrd.reader import read_scan
 from adapters.scan import IncompleteError, RefusedError
 from node.pipeline import open_scan
 from node.settings.delivery import Rule
+from recon_core import reconstruct
+from recon_core.types import MAX_CHI_SQUARE
 from tests.adapters.mrd.phantoms import coil_kspace, picture
 from tests.adapters.mrd.scanner import error, frames_of, only_series, scan_of, series_of
 from tests.adapters.mrd.sequences import Traced, off_grid, off_grid_encoding, spiral, spokes
@@ -47,6 +49,16 @@ def test_gradient_delays_come_from_the_data(seed):
     assert "gradient delays" in scan.notes[0]
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_phase_that_follows_the_spoke_s_direction_comes_from_the_data(seed):
+    xx, yy, *phase = np.random.default_rng(seed).uniform(-1, 1, 4)
+    steps = GOLDEN[:, 1] - GOLDEN[:, 0]
+    raw = radial(played=GOLDEN + (steps * [xx, yy])[:, None])
+    for data, angle in zip(raw.data, 64 * steps @ phase, strict=True):
+        data *= np.exp(1j * angle)
+    assert error(frames_of(only_series(raw))[0], TRUTH) < 0.02
+
+
 def test_an_object_wider_than_the_view_is_solved_for_whole():
     wide = picture((56, 56))
     raw = Traced(scan_of(off_grid(coil_kspace(wide, 4), GOLDEN), HEADER), GOLDEN)
@@ -64,6 +76,12 @@ def test_a_rule_gives_the_angles_of_a_scan_that_stores_none(tmp_path, order, ste
         open_scan(path)
     (series,) = series_of(open_scan(path, rules=[Rule(spokes=order)]))
     assert error(frames_of(series), np.stack([TRUTH] * 2)) < 0.05
+
+
+@pytest.mark.parametrize("name", ["radial_flash_16ch", "spiral_acr_grid_20ch"])
+def test_a_good_measured_scan_fits_well(data_dir, name):
+    (acquisition,) = open_scan(data_dir / "protocols" / f"{name}.h5").acquisitions()
+    assert reconstruct(acquisition.measurements, "sense").chi_square < MAX_CHI_SQUARE / 2
 
 
 def stack_of_stars():
