@@ -105,11 +105,17 @@ class TrajectoryEncoding(Encoding):
         return upload(np.stack(results), values.device)
 
     def _normal(self, image: Tensor) -> Tensor:
-        """A coil at a time, which stays in the cache, and without transforming empty lines."""
-        (rows, columns), coils, fft = self._shape, self.expand(image), torch.fft
-        for coil in coils.unbind(1):
-            spectrum = fft.fft(fft.fft(coil, 2 * rows, -2), 2 * columns).mul_(self._transfer)
-            coil.copy_(fft.ifft(fft.ifft(spectrum)[..., :columns], dim=-2)[:, :rows])
+        """The doubled grid is four of the image's size, half a cell apart, and none is padded.
+
+        A processor takes one coil at a time, which stays in its cache.
+        """
+        coils = self.expand(image)
+        for part in [coils] if coils.is_cuda else coils.split(1, 1):
+            total = torch.zeros_like(part)
+            for ramp, conjugate, transfer in self._quarters:
+                spectrum = torch.fft.fft2(part * ramp).mul_(transfer)
+                total.addcmul_(torch.fft.ifft2(spectrum, norm="forward"), conjugate)
+            part.copy_(total)
         return self.combine(coils)
 
     @property
@@ -117,15 +123,22 @@ class TrajectoryEncoding(Encoding):
         return self.maps.shape[-2], self.maps.shape[-1]
 
     @cached
-    def _transfer(self) -> Tensor:
-        """The spectrum of E^H E's kernel, on a grid twice as wide."""
+    def _quarters(self) -> list[tuple[Tensor, Tensor, Tensor]]:
+        """The ramp that shifts to each grid, its conjugate, and E^H E's spectrum on that grid."""
         weights, paths = (t.numpy(force=True) for t in (self.gains**2, self.points.flatten(1, 2)))
         kernels = [
             nufft.point_spread(entry.ravel(), points, self._shape)
             for entry, points in zip(weights, paths, strict=True)
         ]
         kernel = upload(np.fft.ifftshift(kernels, (-2, -1)), self.maps.device)
-        return torch.fft.fft2(kernel).real.to(kernel.dtype)
+        spectrum = torch.fft.fft2(kernel, norm="forward").real[:, None]
+        rows, columns = (torch.arange(size, device=kernel.device) / size for size in self._shape)
+        quarters = []
+        for down, across in np.ndindex(2, 2):
+            ramp = torch.exp(-1j * np.pi * (down * rows[:, None] + across * columns))
+            transfer = spectrum[..., down::2, across::2].to(kernel.dtype).contiguous()
+            quarters.append((ramp, ramp.conj_physical(), transfer))
+        return quarters
 
 
 def fit_coil_images(samples: Tensor, points: Floats, size: int) -> Tensor:
