@@ -7,14 +7,19 @@ SMALL_MATRIX = 160 * 160
 MAX_CUSOLVER_BATCH = 8192  # It fails near 32,000 matrices.
 
 
-def virtual_coils(coils: int, pixels: int) -> int:
+def virtual_coils(coils: int, pixels: int, bands: int = 1) -> int:
     """How many virtual coils to keep. Small matrices can afford more, and need them more."""
-    return min(coils, 16 if pixels <= SMALL_MATRIX else 12)
+    return min(coils, _for_bands(16 if pixels <= SMALL_MATRIX else 12, bands))
 
 
-def column_coils(pixels: int) -> int:
+def column_coils(pixels: int, bands: int = 1) -> int:
     """How many of those to keep in any one column."""
-    return 8 if pixels <= SMALL_MATRIX else 6
+    return _for_bands(8 if pixels <= SMALL_MATRIX else 6, bands)
+
+
+def _for_bands(count: int, bands: int) -> int:
+    """Slices that lie far apart are seen by other coils, so each further one adds half as many."""
+    return count * (1 + bands) // 2
 
 
 def principal_components(samples: Tensor) -> tuple[Tensor, Tensor]:

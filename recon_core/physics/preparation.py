@@ -31,12 +31,13 @@ def prepare(batch: Batch, device: torch.device) -> Problem:
     calibration, calibration_unit = _normalised(batch.calibration.block(shape), device)
 
     mixing, noise = _whiten(batch, samples, unit)
-    keep = virtual_coils(coils, math.prod(shape))
+    bands = len(batch.shifts) or 1
+    keep = virtual_coils(coils, math.prod(shape), bands)
     mixing = compression(mixing @ calibration.flatten(2), keep) @ mixing
     calibration = mix(mixing, calibration).mT
     if not batch.calibration.is_separate:
         calibration = calibration * (calibration_unit / unit).reshape(-1, 1, 1, 1)
-    maps, eigenvalues = _maps(calibration, shape, noise, len(batch.shifts) or 1)
+    maps, eigenvalues = _maps(calibration, shape, noise, bands)
 
     encoding, data, images, noise_gain = _encode(batch, maps, mixing, samples, unit)
     noise = noise * noise_gain

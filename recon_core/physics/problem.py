@@ -97,7 +97,7 @@ class Problem:
     @cached
     def compressed(self) -> "Problem":
         """With fewer virtual coils, where columns stand alone: few coils see any one of them."""
-        keep = column_coils(self.pixels)
+        keep = column_coils(self.pixels, self.encoding.bands)
         if not self.has_lines or keep >= self.data.shape[1]:
             return replace(self)  # A reference to itself would outlive the batch.
         encoding, data = self.cartesian.compress_columns(self.data, self.column_weights, keep)

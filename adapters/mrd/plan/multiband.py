@@ -24,7 +24,8 @@ _MAX_BANDS, _COLUMNS = 8, 32
 # Shifts between neighbouring bands, in parts of the field of view that the lines resolve.
 _USUAL_SHIFTS = (0, 1 / 2, 1 / 3, -1 / 3, 1 / 4, -1 / 4)
 # How much worse any other shift, and one slice alone, must explain the data.
-_SHIFT_MARGIN, _SINGLE_SLICE_MARGIN = 1.2, 2
+_SHIFT_MARGIN, _SINGLE_SLICE_MARGIN = 1.05, 2
+_LINE_REACH = 12
 
 
 def stated_bands(source: Source) -> int:
@@ -131,6 +132,8 @@ def _shifts(source: Source, rows: Rows, bands: list[Rows], first: int) -> tuple[
 
 
 def _coarse(plane: Plane) -> Plane:
-    """With few columns, so that readouts of any length can be compared."""
+    """The centre of k-space. Readouts of any length have it, and noise blurs it least."""
     kspace = resized(to_kspace(plane.projections, 2), _COLUMNS, 2)
-    return plane._replace(projections=to_image(kspace, 2))
+    strongest = plane.lines[np.linalg.norm(kspace, axis=(1, 2)).argmax()]
+    near = np.abs(plane.lines - strongest) <= max(_LINE_REACH, KERNEL_LINES * plane.step)
+    return Plane(plane.rows[near], plane.lines[near], to_image(kspace[near], 2))

@@ -4,6 +4,7 @@ import pytest
 from adapters.mrd import readouts
 from adapters.mrd.reader import read_scan
 from adapters.scan import IncompleteError, RefusedError
+from node.pipeline import open_scan
 from tests.adapters.mrd.phantoms import centre, coil_kspace, lattice, noisy, picture
 from tests.adapters.mrd.scanner import (
     at,
@@ -13,6 +14,7 @@ from tests.adapters.mrd.scanner import (
     measure,
     only_series,
     scan_of,
+    series_of,
     space,
 )
 from tests.adapters.mrd.sequences import epi_encoding, epi_shot
@@ -71,6 +73,14 @@ def test_the_data_decides_the_shift_whatever_the_header_s_sign_and_unit(delta_kz
     assert [frame.geometry.centre[2] for frame in series.frames] == [0, 10, 20, 30, 40, 50]
 
 
+@pytest.mark.parametrize("shift", [1 / 6, -1 / 6])
+def test_the_shift_of_a_noisy_scan_that_is_also_accelerated(shift):
+    kspace = noisy(collapsed([0, 1, 2], shift), 0.05, seed=1)
+    header = encoding(space((SIZE, SIZE)), mode="separate", factor=(2, 1))
+    series = only_series(scan_of([*references(3), measure(kspace, lattice(SIZE, 2))], header))
+    np.testing.assert_allclose(series.measurements.sampling.shifts, np.arange(3) * shift)
+
+
 def truth_of(count):
     shading = [
         np.fft.ifft2(np.fft.ifftshift(kspace_of(SLICES[n], n), (1, 2))) for n in range(count)
@@ -92,6 +102,13 @@ def test_epi_bands_are_separated():
         parts += epi_shot(single, range(12, 36), flags=readouts.CALIBRATION, slice=n, z_mm=10 * n)
     raw = scan_of(parts, epi_encoding(SIZE, SIZE, mode="separate", slice=2))
     assert error(frames_of(only_series(raw)), truth_of(2)) < 0.02
+
+
+def test_two_head_slices_of_32_coils_match_an_independent_reconstruction(data_dir):
+    path = data_dir / "protocols" / "sms2_cartesian_derived_32ch.h5"
+    known, (series,) = np.load(path.with_suffix(".npz")), series_of(open_scan(path))
+    truth = known["truth"]
+    assert error(frames_of(series), truth) < 1.05 * error(known["reference"], truth)
 
 
 def test_a_stopped_scan_of_single_slices_is_not_taken_for_bands():
