@@ -6,9 +6,12 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from recon_core.physics import nufft
 
 ITERATIONS = 100
 
@@ -27,17 +30,55 @@ def run_bart(
 
     `calibration` holds the options of `ecalib`, and `weight` is λ of `pics`.
     """
-    coils, lines, samples = kspace.shape
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        # BART's first axis is the fastest, so its order is the reverse of NumPy's.
-        (folder / "kspace.hdr").write_text(f"# Dimensions\n{samples} {lines} 1 {coils}\n")
-        (folder / "kspace.cfl").write_bytes(kspace.astype(np.complex64).tobytes())
+    commands = [f"ecalib {calibration} kspace maps", f"{_pics(weight)} kspace maps image"]
+    return _reconstruct({"kspace": kspace[:, None]}, commands, kspace.shape[1:])
+
+
+def run_bart_off_grid(
+    samples: NDArray[np.complex64], points: NDArray[np.floating], side: int, weight: float = 0.003
+) -> tuple[NDArray[np.float32], float]:
+    """As `run_bart`, of [coils, readouts, samples] at x and y in cycles per pixel.
+
+    It is given our density weights. Without the damping of the centre's fit, a spiral's maps fail.
+    """
+    cycles = np.float32(side * points)
+    density = nufft.density_weights(cycles.reshape(-1, 2), (side, side))
+    arrays = {
+        "samples": samples[..., None],
+        "points": np.pad(cycles, ((0, 0), (0, 0), (0, 1))),
+        "weights": density.reshape(*points.shape[:2], 1) ** 0.5,
+        "central": np.pad(cycles[is_central := abs(cycles).max(2) < 16], ((0, 0), (0, 1)))[None],
+        "centre": samples[:, None, is_central, None],
+    }
+    commands = [
+        "nufft -i -l 0.01 -t -d 32:32:1 central centre coarse",
+        "fft -u 3 coarse block",
+        f"resize -c 0 {side} 1 {side} block calibration",
+        "ecalib -r 20 -m1 calibration maps",
+        f"{_pics(weight)} -t points -p weights samples maps image",
+    ]
+    return _reconstruct(arrays, commands, (side, side))
+
+
+def _pics(weight: float) -> str:
+    return f"pics -S -e -i{ITERATIONS} -R W:3:0:{weight}"
+
+
+def _reconstruct(
+    arrays: dict[str, NDArray[Any]], commands: list[str], shape: tuple[int, ...]
+) -> tuple[NDArray[np.float32], float]:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        for name, array in arrays.items():
+            # BART's first axis is the fastest, so its order is the reverse of NumPy's.
+            sizes = " ".join(map(str, array.shape[::-1]))
+            (folder / f"{name}.hdr").write_text(f"# Dimensions\n{sizes}\n")
+            (folder / f"{name}.cfl").write_bytes(array.astype(np.complex64).tobytes())
         started = time.perf_counter()
-        _run(f"ecalib {calibration} kspace maps", folder)
-        _run(f"pics -S -e -i{ITERATIONS} -R W:3:0:{weight} kspace maps image", folder)
+        for command in commands:
+            _run(command, folder)
         elapsed = time.perf_counter() - started
-        per_set = np.fromfile(folder / "image.cfl", np.complex64).reshape(-1, lines, samples)
+        per_set = np.fromfile(folder / "image.cfl", np.complex64).reshape(-1, *shape)
     return np.sqrt(np.nansum(np.abs(per_set) ** 2, 0)), elapsed
 
 

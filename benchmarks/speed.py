@@ -2,10 +2,14 @@
 
 python -m benchmarks.speed                       the usual sizes
 python -m benchmarks.speed --sizes 320x32x320    slices × coils × side; this one needs 14 GB
+python -m benchmarks.speed --sizes radial:8x8x256   or epi, diffusion, spiral
 
 Scans are of a drawn head, accelerated 4×. The peers take each slice by itself, so they are timed on
 the first few and scaled. Each is tried with one process on all cores and with one process per core,
 and its better time counts. All interfaces but the library also make the SENSE series.
+
+The other kinds are those of `benchmarks.kinds`, and diffusion has 13 volumes. Their library call
+includes the planner. BART has none for EPI, and is given its lines without ramps or a ghost.
 """
 
 import argparse
@@ -30,26 +34,42 @@ import numpy as np
 import recon_core
 from adapters.mrd.compose import compose
 from adapters.mrd.io.raw import RawScan
+from adapters.mrd.reader import read_scan
 from adapters.scan import Identity
-from benchmarks.bart import bart_version, run_bart
+from benchmarks import scans
+from benchmarks.bart import bart_version, run_bart, run_bart_off_grid
 from node.records.columns import now
 from recon_core.types import ComplexArray
 from tests.node.running import HOST, Site, eventually
 from tests.peers import Orthanc
 
 SIZES = ("1x8x96", "1x8x256", "16x8x256", "16x16x320")
+KIND_SIZES = ("epi:30x8x128", "diffusion:30x8x128", "radial:8x8x256", "spiral:8x8x256")
+TRAJECTORIES = {"radial": scans.golden_spokes, "spiral": scans.spiral_arms}
 CORES = len(os.sched_getaffinity(0))
-DISTINCT_SLICES = 4
+DISTINCT_SLICES, NOISE = 4, 0.01
 PROGRAM = Path(sys.executable).with_name("biasrecon")
 Measure = tuple[float, float]  # seconds, and peak memory in MB
 
 
-def simulate(slices: int, coils: int, side: int) -> ComplexArray:
+def simulate(
+    slices: int, coils: int, side: int, acceleration: int = 4, noise: float = NOISE
+) -> ComplexArray:
     from recon_core.simulation import head_kspace, masks
 
-    mask = masks.uniform_lines(side, 4, masks.calibration_lines(side, 4))
-    distinct = head_kspace(min(slices, DISTINCT_SLICES), coils, (side, side), 0.01) * mask[:, None]
+    mask = masks.uniform_lines(side, acceleration, masks.calibration_lines(side, 4))
+    distinct = head_kspace(min(slices, DISTINCT_SLICES), coils, (side, side), noise) * mask[:, None]
     return distinct[np.arange(slices) % len(distinct)]
+
+
+def simulate_kind(kind: str, slices: int, coils: int, side: int) -> RawScan:
+    kspace = simulate(slices, coils, side, acceleration=1, noise=0)
+    if kind == "epi":
+        return scans.epi([kspace], NOISE, 2)
+    if kind == "diffusion":
+        return scans.diffusion(kspace, NOISE, np.full((side, side), 8e-4), 12)
+    points = TRAJECTORIES[kind](side)
+    return scans.off_grid(scans.samples_at(kspace, NOISE, points), points, side)
 
 
 def timed(job: Callable[[], object]) -> float:
@@ -70,6 +90,12 @@ def processes(count: int, threads: int) -> ProcessPoolExecutor:
 
 def bart(kspace: ComplexArray) -> Measure:
     return run_bart(kspace)[1], resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000
+
+
+def bart_off_grid(kind: str, kspace: ComplexArray) -> Measure:
+    points = TRAJECTORIES[kind](side := kspace.shape[-1])
+    _, seconds = run_bart_off_grid(scans.samples_at(kspace[None], NOISE, points)[0], points, side)
+    return seconds, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000
 
 
 def sigpy(kspace: ComplexArray) -> Measure:
@@ -95,10 +121,24 @@ def peer(run: Callable[[ComplexArray], Measure], kspace: ComplexArray) -> Measur
 def library(size: tuple[int, ...], repeats: int) -> Measure:
     """Its memory is what the call needs beyond the k-space and the image."""
     kspace = simulate(*size)
+    seconds, memory = warm(lambda: recon_core.reconstruct(kspace), repeats)
+    return seconds, memory - kspace[:, 0].nbytes / 1e6
+
+
+def planner_and_library(raw: RawScan, repeats: int) -> Measure:
+    def run() -> None:
+        for acquisition in read_scan([raw]).acquisitions():
+            recon_core.reconstruct(acquisition.measurements)
+
+    return warm(run, repeats)
+
+
+def warm(job: Callable[[], object], repeats: int) -> Measure:
+    """With the model loaded. The memory is what the job adds."""
     recon_core.reconstruct(simulate(1, 2, 32))
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before = megabytes("VmRSS") + kspace[:, 0].nbytes / 1e6
-    seconds = median(timed(lambda: recon_core.reconstruct(kspace)) for _ in range(repeats))
+    before = megabytes("VmRSS")
+    seconds = median(timed(job) for _ in range(repeats))
     return seconds, megabytes("VmHWM") - before
 
 
@@ -159,12 +199,27 @@ def measure(
         yield "library", pool.submit(partial(library, size, repeats)).result()
     for interface in (recon, listener, watch_folder):
         if interface.__name__ in only:
-            scans = (
+            raws = (
                 compose(first, identity=Identity(str(time.time_ns()), "Bench^Mark"))
                 for _ in range(repeats)
             )
-            seconds, memory = zip(*(interface(site, scan) for scan in scans), strict=True)
+            seconds, memory = zip(*(interface(site, raw) for raw in raws), strict=True)
             yield interface.__name__, (median(seconds), max(memory))
+
+
+def measure_kind(
+    kind: str, site: Site, size: tuple[int, ...], repeats: int, only: list[str]
+) -> Iterator[tuple[str, Measure]]:
+    if "BART" in only and kind in TRAJECTORIES:
+        yield "BART", peer(partial(bart_off_grid, kind), simulate(*size, acceleration=1, noise=0))
+    elif "BART" in only and kind == "epi":
+        yield "BART", peer(bart, simulate(*size, acceleration=2))
+    raw = simulate_kind(kind, *size)
+    with processes(1, CORES) as pool:
+        yield "library", pool.submit(planner_and_library, raw, repeats).result()
+    if "recon" in only:
+        seconds, memory = zip(*(recon(site, raw) for _ in range(repeats)), strict=True)
+        yield "recon", (median(seconds), max(memory))
 
 
 def main() -> None:
@@ -172,7 +227,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--sizes", nargs="+", default=SIZES)
+    parser.add_argument("--sizes", nargs="+", default=SIZES + KIND_SIZES)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", nargs="*", default=others, choices=others, help="and the library")
     arguments = parser.parse_args()
@@ -187,19 +242,19 @@ def main() -> None:
             print(
                 f"biasrecon serve, until its worker is ready: {time.perf_counter() - started:.1f} s"
             )
-            print(f"{'size':12}{'':14}{'seconds':>8}{'of BART':>9}{'of sigpy':>9}{'MB':>7}")
+            print(f"{'size':20}{'':14}{'seconds':>8}{'of BART':>9}{'of sigpy':>9}{'MB':>7}")
             for size in arguments.sizes:
                 times: dict[str, float] = {}
-                shape = tuple(map(int, size.split("x")))
-                for name, (seconds, memory) in measure(
-                    site, shape, arguments.repeats, arguments.only
-                ):
+                kind, _, counts = size.rpartition(":")
+                shape = tuple(map(int, counts.split("x")))
+                rows = partial(measure_kind, kind) if kind else measure
+                for name, (seconds, memory) in rows(site, shape, arguments.repeats, arguments.only):
                     times[name] = seconds
                     ratios = "".join(
                         f"{seconds / times[other]:9.3f}" if other in times else " " * 9
                         for other in others[:2]
                     )
-                    print(f"{size:12}{name:14}{seconds:8.2f}{ratios}{memory:7.0f}", flush=True)
+                    print(f"{size:20}{name:14}{seconds:8.2f}{ratios}{memory:7.0f}", flush=True)
 
 
 if __name__ == "__main__":

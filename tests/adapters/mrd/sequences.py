@@ -48,10 +48,11 @@ def epi_shot(kspace, lines, *, ghost=(0.7, 0.2), ramps=True, navigators=True, x_
     placement[0, 0], flags = x_mm, options.pop("flags", 0)
     train = [(height // 2, sign, readouts.AUXILIARY) for sign in (-1, 1, -1) if navigators]
     train += [(line, 1 - 2 * (n % 2), flags) for n, line in enumerate(lines)]
+    waves = {sign: np.exp(-2j * np.pi * sign * np.outer(x, k) / width) for sign in (-1, 1)}
     parts = []
     for line, sign, bits in train:
         profile = columns[:, line] * np.exp(0.5j * sign * (ghost[0] + ghost[1] * x))
-        data = profile @ np.exp(-2j * np.pi * sign * np.outer(x, k) / width) / width**0.5
+        data = profile @ waves[sign] / width**0.5
         data *= np.exp(2j * np.pi * sign * x_mm / (2 * width) * (k - k_flat))
         bits |= readouts.REVERSE if sign < 0 else 0
         data = data[:, None].astype(np.complex64)
