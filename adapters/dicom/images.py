@@ -62,7 +62,7 @@ class SeriesFacts(BaseModel, frozen=True, ser_json_inf_nan="constants"):
     @property
     def number(self) -> int:
         """A series number far from the scanner's own, with the AI series before its companion."""
-        return FIRST_SERIES_NUMBER + 2 * self.index + (not self.is_ai)
+        return FIRST_SERIES_NUMBER + 2 * self.index + (0 if self.is_ai else 1)
 
     @property
     def description(self) -> str:

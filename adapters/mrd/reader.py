@@ -60,15 +60,15 @@ def read_scan(
 
     plans = plan_scan(raw, header, selection, limits, spokes(header) if spokes else None)
     rules = conventions(header.scanner) if conventions else header.vendor.conventions
-    orders = [lay_out(plan, rules.tick_ms) for plan in plans]
-    has_orientation = all(order.has_orientation for order in orders)
+    layouts = [lay_out(plan, rules.tick_ms) for plan in plans]
+    has_orientation = all(layout.has_orientation for layout in layouts)
     found = choose_noise(plans[0], own_noise, store)
     notes += [note for plan in plans for note in plan.notes]
-    notes += [note for order in orders for note in order.notes]
+    notes += [note for layout in layouts for note in layout.notes]
     notes += found.notes
     # The other sign is the same as conjugate data. Without directions it has no meaning.
     conjugate = has_orientation and rules.fft_sign < 0
-    groups = sharing_maps(list(zip(plans, orders, strict=True)))
+    groups = sharing_maps(list(zip(plans, layouts, strict=True)))
     assemblers = [Assembler(group, conjugate) for group in groups]
     if any(part.along_readout and part.grid.x.is_partial_fourier for part in assemblers):
         notes.append("no axis of the slab is fully sampled: its asymmetric echo was zero-filled")

@@ -27,7 +27,7 @@ STATES = {
 
 def sentence(text: str) -> str:
     """A message of the node, which starts in lower case and has no full stop."""
-    return text[:1].upper() + text[1:] + "." * (not text.endswith((".", "?")))
+    return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?")) else ".")
 
 
 def person(name: str) -> str:

@@ -71,8 +71,8 @@ class MrdListener(Stage):
         if not self._settings.admits(peer):
             log.warning("refused %s, which is not in listener.allow", peer)
             client.close()
-        elif len(self._clients) >= (most := self._settings.connections):
-            cause = f"the node is past the limit of listener.connections = {most}"
+        elif len(self._clients) >= (limit := self._settings.connections):
+            cause = f"the node is past the limit of listener.connections = {limit}"
             holders = Counter(holder for _, holder in self._clients.copy().values())
             log.warning("refused %s: %s, held by %s", peer, cause, dict(holders))
             self._refused_at = time.monotonic()

@@ -67,9 +67,11 @@ def checks(settings: Settings) -> Iterator[tuple[str, Check]]:
 def _disk(settings: Settings) -> str:
     folder = next(path for path in (settings.data_dir, *settings.data_dir.parents) if path.exists())
     _require_folder(folder, os.W_OK, "data_dir")
-    free, least = shutil.disk_usage(folder).free / 1e9, settings.storage.min_free_gb
-    if free < least:
-        raise NodeError(f"{free:.1f} GB are free, below storage.min_free_gb = {least:g}: make room")
+    free, minimum = shutil.disk_usage(folder).free / 1e9, settings.storage.min_free_gb
+    if free < minimum:
+        raise NodeError(
+            f"{free:.1f} GB are free, below storage.min_free_gb = {minimum:g}: make room"
+        )
     return f"{free:.1f} GB free for {settings.data_dir}"
 
 
@@ -106,7 +108,7 @@ def _alerts(settings: Settings, entry: Notification) -> str:
 
 
 def _watch(watch: Watch, data_dir: Path) -> str:
-    _require_folder(watch.path, os.R_OK | os.W_OK * watch.delete, "watch.path")
+    _require_folder(watch.path, (os.R_OK | os.W_OK) if watch.delete else os.R_OK, "watch.path")
     listing = Listing(watch, data_dir)
     listing.read()
     closed = [error.filename for error in listing.errors]
@@ -176,13 +178,14 @@ def try_commitment(settings: Settings, entry: Destination) -> str:
         reports[report.transaction_uid] = report
 
     with _listening(settings, take) as listening:
-        deadline = time.monotonic() + entry.timeout_s * listening
+        patience = entry.timeout_s if listening else 0
+        deadline = time.monotonic() + patience
         with Requests(dicom_peer(settings, entry), take) as requests:
             try:
                 requests.ask(transaction_uid, [generate_uid(None)])
             except PeerError as error:
                 raise PeerError(f"{error}: let {own.ae_title} ask for commitment") from None
-            requests.linger(entry.timeout_s * listening, lambda: transaction_uid in reports)
+            requests.linger(patience, lambda: transaction_uid in reports)
         while transaction_uid not in reports and time.monotonic() < deadline:
             time.sleep(0.05)
     if not listening:

@@ -17,7 +17,7 @@ class State(StrEnum):
     DELIVERING = "delivering"
     DELIVERED = "delivered"
     COMMITTED = "committed"
-    STORED = "stored"  # whole, but gives no image of its own: a noise measurement
+    STORED = "stored"  # whole, but gives no image of its own: noise, or a coil prescan
     SKIPPED = "skipped"  # a rule asks for no image of it
     INCOMPLETE = "incomplete"
     REJECTED = "rejected"
