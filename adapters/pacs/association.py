@@ -159,12 +159,14 @@ class _Transport(AssociationSocket):
 
     assoc: Association
     _reply_bytes = 0
+    # Stays true after `close`. pynetdicom would take a quick rejection, which closes the
+    # connection, for a failure to connect, and never read it.
+    _is_connected = property(lambda self: self._ready.is_set(), lambda *_: None)
 
     def _create_socket(self, address: AddressInformation) -> socket.socket:
         return self.assoc._connection
 
     def connect(self, primitive: T_CONNECT) -> None:
-        self._is_connected = True
         primitive.result = "Evt2"
         self.provider_queue.put(primitive)
         self._ready.set()

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage
+from pynetdicom import evt
 from pynetdicom.dsutils import encode
 from pynetdicom.dul import DULServiceProvider
 
@@ -100,6 +101,12 @@ def test_a_wrong_answer_is_never_success(files, fields):
 def test_each_refusal_says_whether_to_wait_and_what_to_change(files, reply, kind, words):
     with pytest.raises(kind, match=words):
         send(files, reply)
+
+
+def test_a_rejection_counts_even_if_the_connection_ends_before_the_caller_looks():
+    late = evt.EVT_REQUESTED, lambda event: event.assoc.dul.join(60)
+    with parrot(pdu(3, b"\0\1\1\7")) as port, pytest.raises(RejectedError, match="ae_title"):
+        Association(peer(port), MRImageStorage, [late])
 
 
 @pytest.mark.filterwarnings("ignore")
