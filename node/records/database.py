@@ -137,7 +137,7 @@ class Database:
             )
 
     def _check_format(self) -> None:
-        if self.is_sqlite and self._create:
+        if self._create:
             self._data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         elif self.is_sqlite and not Path(str(self.engine.url.database)).exists():
             raise NewDatabaseError(
