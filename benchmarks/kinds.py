@@ -66,7 +66,7 @@ def compare(
     ours, sense = (psnr(each[0].pixels, truth) for each in stacks)
     tuned, damping = sense, linear.damping
     for factor in DAMPINGS:
-        with patch.object(linear, "damping", lambda encoding, f=factor: f * damping(encoding)):
+        with patch.object(linear, "damping", lambda problem, f=factor: f * damping(problem)):
             tuned = max(tuned, psnr(series(raw, "sense")[0].pixels, truth))
     row = f"{name:34}{ours:7.2f}{sense:7.2f}{tuned:7.2f}{ours - tuned:+7.2f}"
     print(row + (f"{bart:7.2f}{ours - bart:+7.2f}" if bart else ""), flush=True)

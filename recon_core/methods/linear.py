@@ -6,7 +6,6 @@ from torch import Tensor
 from recon_core.methods.base import Reconstructor
 from recon_core.physics.coil_images import CoilImages, coil_images
 from recon_core.physics.covariance import PriorCovariance
-from recon_core.physics.encodings import Encoding
 from recon_core.physics.espirit import signal_spread
 from recon_core.physics.problem import Problem
 from recon_core.physics.solvers import fit_data
@@ -15,6 +14,7 @@ from recon_core.types import Adaptation
 
 SENSE_STEPS = 20
 TRAJECTORY_DAMPING = 50  # Its gaps lie far out, where there is little but noise to amplify.
+MAX_DIMMING = 0.1  # A slice that is mostly noise would otherwise lose a third of its signal.
 # Damping and an early stop leave one slice in another, which is worse than noise.
 MULTIBAND_STEPS, MULTIBAND_DAMPING = 40, 0.5
 
@@ -35,18 +35,19 @@ class RegularisedSense(Reconstructor):
     def solve(self, problem: Problem, adaptation: Adaptation) -> CoilImages:
         if (problem.encoding.sampled_share == 1).all():
             return coil_images(problem, problem.zero_filled)
-        gamma = 1 / (0.001 + damping(problem.encoding) * problem.noise**2)
+        gamma = 1 / (0.001 + damping(problem) * problem.noise**2)
         covariance = PriorCovariance(signal_spread(problem.eigenvalues))
         steps = MULTIBAND_STEPS if problem.encoding.bands > 1 else SENSE_STEPS
         x = fit_data(problem.compressed, None, gamma, steps, covariance)
         return coil_images(problem, x)
 
 
-def damping(encoding: Encoding) -> Tensor:
+def damping(problem: Problem) -> Tensor:
     """It trades noise for fold-over, which only high accelerations make worthwhile."""
+    encoding = problem.encoding
     acceleration = 1 / encoding.sampled_share
     if isinstance(encoding, TrajectoryEncoding):
-        return torch.full_like(acceleration, TRAJECTORY_DAMPING)
+        return (MAX_DIMMING / problem.noise**2).clamp(max=TRAJECTORY_DAMPING)
     if encoding.bands > 1:
         return torch.full_like(acceleration, MULTIBAND_DAMPING)
     return (2 * (acceleration - 1) ** 2).clamp(max=16)

@@ -10,11 +10,11 @@ from adapters.mrd.io.raw import Readouts
 from adapters.mrd.plan.grid import centre_sample
 from adapters.mrd.plan.source import Floats, Source
 from adapters.mrd.readouts import LINE, Heads, Rows
-from recon_core.physics.fourier import resized, to_image, to_kspace
+from recon_core.physics.fourier import to_image
 from recon_core.types import ComplexArray
 
 _GOLDEN_DEG = {"golden": 111.24611797, "small-golden": 68.75388203}
-_MAX_SPOKES, _UPSAMPLING, _MAX_DELAY = 64, 32, 3
+_MAX_SPOKES, _UPSAMPLING, _MAX_DELAY, _CROSSING_REACH = 64, 32, 3, 8
 # A correction must leave at most this share of the spokes' disagreement where they cross.
 _MAX_REMAINING = 0.7
 # The share of the signal that may lie outside the field that is solved for.
@@ -96,11 +96,13 @@ def gradient_errors(points: Floats, data: ComplexArray) -> GradientErrors:
     inverses = np.linalg.inv(np.stack([steps[first], -steps[second]], 2))
     coils = data.swapaxes(0, 1).reshape(data.shape[1], -1)
     data = np.linalg.eigh(coils @ coils.conj().T)[1][:, -4:].conj().T @ data
-    fine = to_kspace(resized(to_image(data, 2), count * _UPSAMPLING, 2), 2)
-    origin = count * _UPSAMPLING // 2 - count // 2 * _UPSAMPLING
+    # Spokes cross near the centre, so only that part is interpolated.
+    start = np.median(np.linalg.norm(points, axis=2).argmin(1)) - _CROSSING_REACH
+    places = start + np.arange(2 * _CROSSING_REACH * _UPSAMPLING) / _UPSAMPLING
+    fine = np.tensordot(data, np.sinc(places - np.arange(count)[:, None]), 1)
 
     def value(spokes: Rows, samples: Floats) -> ComplexArray:
-        place = np.clip(origin + samples * _UPSAMPLING, 0, fine.shape[2] - 2)
+        place = np.clip((samples - start) * _UPSAMPLING, 0, fine.shape[2] - 2)
         index, share = place.astype(int), (place % 1)[:, None]
         return (1 - share) * fine[spokes, :, index] + share * fine[spokes, :, index + 1]
 

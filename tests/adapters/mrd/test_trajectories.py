@@ -78,10 +78,12 @@ def test_a_rule_gives_the_angles_of_a_scan_that_stores_none(tmp_path, order, ste
     assert error(frames_of(series), np.stack([TRUTH] * 2)) < 0.05
 
 
-@pytest.mark.parametrize("name", ["radial_flash_16ch", "spiral_acr_grid_20ch"])
+@pytest.mark.parametrize(
+    "name", ["radial_flash_16ch", "spiral_acr_grid_20ch", "stack_of_stars_derived_1ch"]
+)
 def test_a_good_measured_scan_fits_well(data_dir, name):
     (acquisition,) = open_scan(data_dir / "protocols" / f"{name}.h5").acquisitions()
-    assert reconstruct(acquisition.measurements, "sense").chi_square < MAX_CHI_SQUARE / 2
+    assert reconstruct(acquisition.measurements, "sense").chi_square.max() < MAX_CHI_SQUARE / 2
 
 
 def stack_of_stars():
