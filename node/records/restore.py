@@ -26,7 +26,7 @@ def notice_restore(session: Session, data_dir: Path) -> bool:
         sign = "the data folder is a copy of a backup"
     elif noted.isdecimal() and int(noted) > last:
         sign = "the database is older than the data folder"
-    elif not last and (data_dir / "images").exists():
+    elif not last and any(data_dir.glob("images/*/*")):
         sign = "the database is empty, but the data folder is not"
     else:
         return False

@@ -9,6 +9,7 @@ from sqlalchemy import select, text
 
 from adapters.scan import Identity
 from node.records.database import Database
+from node.records.restore import last_restore
 from node.records.tables import Delivery, Series
 from node.settings.file import Settings
 from tests.node.running import Site, eventually, uids_in, uids_of
@@ -70,6 +71,7 @@ def test_what_was_in_flight_is_held_after_a_restore(
             assert "restored" in (ended(site, scan_id)["error"] or "")
         assert "restored" in site.run("scan", "resend", cancelled).err
         assert "left out 2 scans" in site.run("scan", "retry", "--state", "held").err
+        assert site.states()[corrected] == site.states()[cancelled] == "held"
         new = site.deliver(tiny_scan(2))
         assert uids_in(embedded_pacs) == uids_of(new)
         assert site.run("scan", "retry", cancelled).status == 0
@@ -79,6 +81,8 @@ def test_what_was_in_flight_is_held_after_a_restore(
         site.deliver(tiny_scan(3))
     chosen = site.run("scan", "retry", "--state", "held", "--restored", "--dry-run")
     assert chosen.out.split() == [corrected]
+    assert site.run("scan", "retry", "--state", "held", "--restored").status == 0
+    assert site.states()[corrected] != "held"
     assert site.run("audit", "verify").status == 0
 
 
@@ -96,6 +100,14 @@ def test_a_watched_file_that_came_after_the_backup_is_not_sent_again(tmp_path, e
     with site.inline():
         [again] = eventually(site.states)
         assert ended(site, again)["state"] == "held"
+
+
+def test_a_volume_for_the_images_does_not_make_a_first_start_a_restore(tmp_path):
+    (tmp_path / "images" / "lost+found").mkdir(parents=True)
+    database = Database(Settings(data_dir=tmp_path), create=True)
+    with database.write() as session:
+        assert last_restore(session) is None
+    database.close()
 
 
 def test_a_rebuild_also_holds_a_scan_that_never_had_images(tmp_path, embedded_pacs):
@@ -165,7 +177,6 @@ def test_a_clock_that_is_put_back_delays_nothing(tmp_path, embedded_pacs):
 def test_the_options_in_a_database_url_are_kept(tmp_path, postgres):
     url = postgres.new_database() + "?options=-c%20statement_timeout%3D77s"
     database = Database(Settings(data_dir=tmp_path / "data", database=url), create=True)
-    (tmp_path / "data").mkdir()
     with database.read() as session:
         assert session.scalar(text("SHOW statement_timeout")) == "77s"
         assert session.scalar(text("SHOW lock_timeout")) == "10s"
