@@ -70,7 +70,7 @@ def test_the_commands_of_the_manual_work_on_that_node(node, monkeypatch):
     }
     pages = {page.stem: page.read_text() for page in ROOT.glob("docs/*.md")}
     commands = mentioned_commands(pages["audit"])
-    for name in ("audit", "operations", "scanner-setup", "pacs-setup"):
+    for name in ("audit", "operations", "scanner-setup", "pacs-setup", "identity"):
         commands += shown_commands(pages[name])
     # This node runs already, and has no worklist.
     commands = [words for words in commands if not {"serve", "--order"} & {*words}]
