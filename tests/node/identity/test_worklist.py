@@ -1,6 +1,7 @@
 import logging
 from dataclasses import replace
-from datetime import date, time
+from datetime import date, datetime, time, timedelta
+from time import time_ns
 
 import pytest
 
@@ -91,6 +92,24 @@ def test_a_failed_query_is_retried_and_is_not_no_order(site, pacs):
         assert "waiting for the worklist" in site.until(lambda: site.scan(scan).identity.reason)
         assert site.scan(scan).state == "delivering"
         site.reaches(site.add(Identity()), "held")
+    finally:
+        pacs.start()
+    site.reaches(scan, "delivered")
+
+
+def test_a_clock_that_is_put_back_does_not_delay_the_next_query(site, pacs, monkeypatch):
+    class Earlier(datetime):
+        @classmethod
+        def now(cls, tz=None):
+            return datetime.now(tz) - timedelta(hours=2)
+
+    pacs.add_order(**JANE)
+    pacs.stop()
+    try:
+        scan = site.add()
+        site.until(lambda: site.events("worklist failed"))
+        monkeypatch.setattr("node.records.columns.datetime", Earlier)
+        monkeypatch.setattr("time.time", lambda: time_ns() / 1e9 - 2 * 3600)
     finally:
         pacs.start()
     site.reaches(scan, "delivered")
