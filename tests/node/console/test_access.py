@@ -174,10 +174,7 @@ def test_any_address_but_loopback_needs_tls_and_a_list_of_peers(tmp_path):
     assert "FAIL  console: cannot load the TLS files" in missing.run("check").out
 
 
-def test_a_console_that_is_blocked_frozen_or_killed_delays_no_scan(
-    tmp_path, embedded_pacs, monkeypatch
-):
-    monkeypatch.setattr("node.console.handle.LOOK_S", 1)
+def test_a_console_that_is_blocked_frozen_or_killed_delays_no_scan(tmp_path, embedded_pacs):
     certificate, key = make_certificate(tmp_path, "console")
     port = free_port()
     console = {"port": port, "tls": {"certificate": certificate, "key": key}}
