@@ -48,12 +48,6 @@ def espirit(
     return torch.stack([first, second], 1), values.clamp(0, 1)
 
 
-def presence(eigenvalues: Tensor) -> Tensor:
-    """1 for the first map set. For the second, near 1 where tissue wraps around and else near 0."""
-    second = torch.sigmoid(20 * (eigenvalues[:, 1] - 0.8))
-    return torch.stack([torch.ones_like(second), second], 1)
-
-
 def spread(eigenvalues: Tensor, learned: Tensor | float = 0.0) -> Tensor:
     """About 1 where a map set holds signal and near 0 elsewhere, as the network corrects it."""
     return functional.softplus(6 * (eigenvalues - 0.9) + learned)

@@ -1,3 +1,4 @@
+import hashlib
 import json
 from copy import deepcopy
 
@@ -178,3 +179,15 @@ def test_another_step_count_keeps_the_ends_of_the_schedule(steps):
     assert (other.steps, len(other.depths), after.shape[1]) == (steps, steps, steps + 1)
     torch.testing.assert_close(after[:, :2], before[:, :2])
     torch.testing.assert_close(after[:, -1], before[:, -1 if steps > 1 else 1])
+
+
+def test_the_first_releases_sampler_file_fits_its_architecture(tmp_path):
+    """The hash is of the names and shapes in the file that 0.1.0 packaged."""
+    first = {"widths": [48, 96, 112], "steps": 6, "cg_steps": 5, "depths": [3, 3, 2, 1, 2, 1]}
+    prior = GuidedPrior(**first)
+    layout = sorted((name, *tensor.shape) for name, tensor in prior.state_dict().items())
+    assert hashlib.sha256(repr(layout).encode()).hexdigest()[:16] == "7816b3e5152dda44"
+    prior.architecture = first
+    save_model(prior, tmp_path / "first.safetensors", {})
+    frames = scan(slices=2)[0][:, None]
+    assert reconstruct(frames, model=tmp_path / "first.safetensors").image.any((1, 2, 3)).all()

@@ -22,8 +22,9 @@ from recon_core.physics.problem import Problem
 from recon_core.physics.solvers import TINY, Adam
 from recon_core.types import Adaptation, AdaptationStep, Options
 
-# Per data step. Only small matrices and high accelerations gain from more.
-CG_STEPS, MORE_CG_STEPS, HIGH_ACCELERATION = 6, 12, 5
+# High accelerations gain from more CG steps. A small matrix can afford them sooner.
+CG_STEPS, MORE_CG_STEPS = 6, 12
+HIGH_ACCELERATION, HIGH_FOR_SMALL_MATRIX = 5, 2.8
 STRIP_COLUMNS = 32
 HELD_OUT_SHARE = 0.15
 BLIND_NOISE = 0.02  # the one level that serves the validation scans best
@@ -51,7 +52,8 @@ class Sampler:
     @classmethod
     def of(cls, prior: GuidedPrior, problem: Problem) -> "Sampler":
         acceleration = 1 / problem.encoding.sampled_share.mean().item()
-        needs_more = acceleration > HIGH_ACCELERATION or problem.pixels <= SMALL_MATRIX
+        is_small = problem.pixels <= SMALL_MATRIX
+        needs_more = acceleration > (HIGH_FOR_SMALL_MATRIX if is_small else HIGH_ACCELERATION)
         frames = len(problem) if problem.is_sequence and prior.joins_frames else 1
         return cls(prior, MORE_CG_STEPS if needs_more else CG_STEPS, frames)
 
@@ -60,11 +62,15 @@ class Sampler:
         return sample_or_replay(self.prior, problem, self.cg_steps, delta, self.frames)
 
 
-def assumed_noise(estimate: Tensor, factor: float | None) -> Tensor:
-    """The level that the sampler is told. Without RPA there is no factor, and one level for all."""
+def assumed_noise(problem: Problem, factor: float | None) -> Tensor:
+    """The level that the sampler is told. Without RPA there is no factor, and one level for all.
+
+    A slice that heavy noise has scaled down holds less signal than the prior expects, which would
+    then take some noise for it. So such a slice is said to be noisier.
+    """
     if factor is None:
-        return torch.full_like(estimate, BLIND_NOISE)
-    return (factor * estimate).clamp(MIN_NOISE, MAX_ASSUMED_NOISE)
+        return torch.full_like(problem.noise, BLIND_NOISE)
+    return (factor * problem.noise_level).clamp(MIN_NOISE, MAX_ASSUMED_NOISE)
 
 
 @dataclass(frozen=True)
@@ -81,7 +87,7 @@ class _Split:
 
     def error(self, factor: float | None, delta: Tensor | None = None) -> Tensor:
         """‖y − A x‖² / ‖y‖² on the held-out samples."""
-        x = self.sampler(self.given, assumed_noise(self.given.noise, factor), delta)
+        x = self.sampler(self.given, assumed_noise(self.given, factor), delta)
         data = self.held_out.data
         return power(data - self.held_out.encoding.forward(x)).sum() / (power(data).sum() + TINY)
 
@@ -93,11 +99,11 @@ def fit_adaptation(
     rng = np.random.default_rng(options.seed)
     strips = [_strip(_as_lines(probe)).compressed for probe in probes]
     splits = [_Split.of(sampler, strip, rng) for strip in strips]
-    estimate = torch.cat([strip.noise for strip in strips]).median()
     ones = (1.0,) * (2 * sampler.prior.skips)
 
     def gamma(factor: float | None) -> float:
-        return sampler.prior.schedule(assumed_noise(estimate, factor)).gamma[-1].item()
+        noise = torch.cat([assumed_noise(strip, factor) for strip in strips]).median()
+        return sampler.prior.schedule(noise).gamma[-1].item()
 
     factor = 1.0 if options.rpa else None
     noise_level = torch.cat([strip.noise_level for strip in strips]).median().item()
@@ -106,7 +112,7 @@ def fit_adaptation(
     if not (is_affordable and all(split.held_out.data.any() for split in splits)):
         return found
     if options.rpa:
-        factor, errors = _search_noise(splits, estimate.item())
+        factor, errors = _search_noise(splits, noise_level)
         found = replace(
             found,
             gamma=gamma(factor),
