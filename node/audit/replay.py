@@ -12,6 +12,7 @@ from node.pipeline import Finishing, reconstruct_scan
 from node.records.images import load_images
 from node.records.spool import Spool
 from node.records.tables import Run, Scan
+from node.settings.delivery import Rule
 from node.settings.file import Settings
 from node.settings.intake import ScannerEntry
 from node.worker.job import open_raw
@@ -59,8 +60,9 @@ def replay(
         used.get("denoising", "medium"),
     )
     scanners = [ScannerEntry(**used["scanner"])] if used["scanner"] else []
+    rules = [Rule(spokes=used.get("spokes"))]
     settings.scratch_dir.mkdir(exist_ok=True)
-    opened = open_raw(raw, settings.model_copy(update={"scanners": scanners}))
+    opened = open_raw(raw, settings.model_copy(update={"scanners": scanners, "rules": rules}))
     rows = {(row.series_index, row.method): row for row in run.reconstructions}
     finishing = Finishing(**used.get("finishing", {}))
     for done in reconstruct_scan(opened, options, used["conventional"], finishing=finishing):

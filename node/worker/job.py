@@ -177,6 +177,7 @@ def _reconstruct(job: Job, scan: CheckedScan, settings: Settings, tell: Tell) ->
         "dead_channels": list(scan.dead_channels),
         "finishing": asdict(finishing),
         "stages": steps,
+        "spokes": rule.spokes,
         "scanner": entry and entry.model_dump(mode="json"),
         "fft_sign": scan.fft_sign,
         "noise_source": scan.noise_source,

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from sqlalchemy import text
 
@@ -6,7 +7,10 @@ from node.audit.verify import chain_faults, scan_faults
 from node.errors import NodeError
 from node.records.events import read_head
 from node.records.tables import Scan
-from tests.node.running import events_of
+from tests.adapters.mrd.phantoms import coil_kspace, picture
+from tests.adapters.mrd.scanner import scan_of
+from tests.adapters.mrd.sequences import off_grid, off_grid_encoding, spokes
+from tests.node.running import Site, events_of
 
 SWAP = """
 UPDATE events SET number = -1 WHERE number = 3;
@@ -113,3 +117,13 @@ def test_replay_asks_for_a_gpu_by_its_kind_and_not_by_its_name(clinic, monkeypat
         with pytest.raises(NodeError, match="fewer"):
             list(replay.replay(clinic.settings, scan, run))
     assert asked == ["cuda"]
+
+
+def test_replay_takes_the_spokes_of_the_run_and_not_of_todays_rules(tmp_path, embedded_pacs):
+    readouts = off_grid(coil_kspace(picture((32, 32)), 4), spokes(7.5 * np.arange(24), 32))
+    site = Site(tmp_path, embedded_pacs, rules=[{"spokes": "uniform-180"}])
+    with site.inline():
+        scan_id = site.deliver(scan_of(readouts, off_grid_encoding(32, 24)), "held")["id"]
+    site.configure(rules=[{"spokes": "golden"}])
+    output = site.run("audit", "replay", scan_id)
+    assert output.status == 0 and "identical" in output.out
