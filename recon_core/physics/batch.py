@@ -98,6 +98,7 @@ class Batch(Generic[Image]):
         noise: The covariance, if it was measured.
         key_frame: For frames, the one that sets the noise and the scale of them all.
         shifts: As in `Cartesian`.
+        may_join: Whether its frames may correct each other.
     """
 
     images: Sequence[Image]
@@ -106,6 +107,7 @@ class Batch(Generic[Image]):
     noise: ComplexArray | None
     key_frame: Image | None = None
     shifts: tuple[float, ...] = ()
+    may_join: bool = True
 
     def __len__(self) -> int:
         return len(self.images)

@@ -53,6 +53,7 @@ def prepare(batch: Batch, device: torch.device) -> Problem:
         batch.key_frame is not None,
         mixing,
         bright / scale,
+        batch.may_join,
     )
 
 

@@ -27,6 +27,7 @@ class Problem:
             the noise and the scale. Otherwise its entries are unrelated.
         mixing: What made the virtual coils of the measured, [batch or 1, virtual coils, coils].
         brightness: That of bright tissue, [batch or 1], where heavy noise has put it below 1.
+        may_join: Whether the frames of a sequence may correct each other.
     """
 
     encoding: Encoding
@@ -38,6 +39,7 @@ class Problem:
     is_sequence: bool = False
     mixing: Tensor | None = None
     brightness: Tensor | None = None
+    may_join: bool = True
 
     def __len__(self) -> int:
         return len(self.noise)
@@ -55,6 +57,7 @@ class Problem:
             self.is_sequence,
             None if self.mixing is None else entries(self.mixing, index),
             None if self.brightness is None else entries(self.brightness, index),
+            self.may_join,
         )
 
     @property

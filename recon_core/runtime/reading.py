@@ -1,6 +1,7 @@
 """Checks a scan's `Measurements`, and reads batches from them."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any, Generic
 
 import numpy as np
@@ -85,7 +86,15 @@ class Reader(ABC, Generic[Image]):
             ]
             kspace = np.concatenate([part.kspace for part in parts])
             calibration, key_frame = parts[0]._replace(kspace=kspace), None
-        return Batch(images, numbers, calibration, self.measurements.noise, key_frame, self.shifts)
+        noise = self.measurements.noise
+        # Joined diffusion volumes take on each other's contrast, which biases the ADC.
+        may_join = not self._is_diffusion
+        return Batch(images, numbers, calibration, noise, key_frame, self.shifts, may_join)
+
+    @cached_property
+    def _is_diffusion(self) -> bool:
+        layouts = self.measurements.layouts
+        return any(frame.b_value is not None for layout in layouts for frame in layout.frames)
 
     @abstractmethod
     def _image(self, frame: int, index: int) -> Image: ...

@@ -54,7 +54,8 @@ class Sampler:
         acceleration = 1 / problem.encoding.sampled_share.mean().item()
         is_small = problem.pixels <= SMALL_MATRIX
         needs_more = acceleration > (HIGH_FOR_SMALL_MATRIX if is_small else HIGH_ACCELERATION)
-        frames = len(problem) if problem.is_sequence and prior.joins_frames else 1
+        joins = problem.is_sequence and problem.may_join and prior.joins_frames
+        frames = len(problem) if joins else 1
         return cls(prior, MORE_CG_STEPS if needs_more else CG_STEPS, frames)
 
     def __call__(self, problem: Problem, noise: Tensor, delta: Tensor | None) -> Tensor:

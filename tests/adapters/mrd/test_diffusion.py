@@ -122,3 +122,15 @@ def test_dcm2niix_reads_the_b_values_and_directions(tmp_path):
     np.testing.assert_allclose(
         np.loadtxt(tmp_path / "dwi.bvec").T[1:4] * [1, -1, 1], AXES, atol=1e-4
     )
+
+
+def test_no_volume_takes_on_another_s_contrast():
+    def images(last):
+        parts = [part for index in range(6) for part in shot(index, index, repetition=index)]
+        parts += shot(last, 6, repetition=6)
+        raw = scan_of(parts, HEADER, sequenceParameters=diffusion_table(WEIGHTINGS))
+        return finished(read_scan([raw]), "biasrecon")[0].pixels
+
+    usual, changed = images(6), images(1)
+    assert np.abs(changed[6] - usual[6]).max() > 0.05
+    np.testing.assert_allclose(changed[5], usual[5], atol=1e-4)
