@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from recon_core import InputError, Measurements, reconstruct
+from recon_core.methods.biasrecon import adaptation
 from recon_core.physics import nufft
 from recon_core.physics.fourier import crop, to_image
 from recon_core.physics.trajectories import TrajectoryEncoding
@@ -76,7 +77,8 @@ def test_the_papers_split_is_refused_off_the_grid():
         reconstruct(along(spokes(24)), "biasrecon-paper")
 
 
-def test_frames_may_have_their_own_and_fewer_spokes():
+def test_frames_may_have_their_own_and_fewer_spokes(monkeypatch):
+    monkeypatch.setattr(adaptation, "MIN_IMAGES_PER_TRIED", 1)  # so short a scan is not adapted
     frames = [spokes(20, 20 * n) for n in range(3)]
     frames[2][16:] = np.nan
     result = reconstruct(along(*frames))
