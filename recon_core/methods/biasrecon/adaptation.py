@@ -35,7 +35,7 @@ NOISE_RATIO, RAISING_PENALTY, LOWERING_PENALTY = 2.5, 0.01, 0.12
 # Without strips, each trial solves whole images. A scan must have so many for each of those.
 MIN_IMAGES_PER_TRIED = 8
 # FPC gains little, so only a scan that is long enough to hide its cost gets it.
-MAX_UPDATES, IMAGES_PER_UPDATE = 8, 16
+MAX_UPDATES, IMAGES_PER_UPDATE = 8, 32
 DELTA_RATE = 0.03  # for one update; n updates go √n times as far
 TAU = 20.0  # the weight of the held-out error against ½ ‖δ − 1‖²
 MARGIN = 0.002  # by which δ must lower the error of samples that its fit never saw
