@@ -218,6 +218,8 @@ def test_only_a_prior_on_a_noisy_accelerated_scan_is_in_doubt():
         result = reconstruct(noisy)
     assert result.doubt and result.image.any()
     assert not reconstruct(noisy, "sense").doubt
+    with pytest.warns(UserWarning, match="too much for the prior"):
+        reconstruct(scan((128, 96), 8, noise=1 / 6, acceleration=3, calibration=24)[0])
     assert not reconstruct(scan(coils=1, noise=0.15, acceleration=1)[0]).doubt
     assert not reconstruct(scan(coils=8, noise=0.02, acceleration=4, calibration=8)[0]).doubt
 
