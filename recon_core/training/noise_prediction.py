@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from recon_core.physics.fourier import power
 from recon_core.prior.diffusion import TIME_STEPS, noise_levels
 from recon_core.simulation.fields import Rng, bright_level, complex_normal
 from recon_core.simulation.objects import random_object
 from recon_core.training.corpus import Corpus, split_by_subject
 from recon_core.training.feed import Block, Draw, own_examples
+from recon_core.training.score_matching import denoising_errors
 from recon_core.types import Slice
 
 VALIDATION_IMAGES, VALIDATION_SIGMA = 8, 0.05
@@ -39,19 +39,16 @@ class NoisePrediction:
         return None, [clean, draw.block["sigma"], draw.noise(self.seed, clean)]
 
     def loss(self, variant: Hashable, *inputs: Tensor) -> Tensor:
-        return (self._errors(*inputs) / inputs[1] ** 2).mean()
+        return (denoising_errors(self.model, *inputs) / inputs[1] ** 2).mean()
 
     def validate(self) -> float:
         rng, device, errors = np.random.default_rng(0), next(self.model.parameters()).device, []
         for _ in range(VALIDATION_IMAGES):
             clean = self._image(self.validation, rng)[None]
             inputs = clean, torch.tensor([VALIDATION_SIGMA]), complex_normal(rng, *clean.shape)
-            errors.append(self._errors(*(each.to(device) for each in inputs)))
+            errors.append(denoising_errors(self.model, *(each.to(device) for each in inputs)))
         return -10 * torch.cat(errors).mean().log10().item()
 
     def _image(self, corpus: Corpus, rng: Rng) -> Tensor:
         image = random_object(corpus.draw(rng), rng, (self.side, self.side))
         return image / bright_level(image.abs())
-
-    def _errors(self, clean: Tensor, sigma: Tensor, noise: Tensor) -> Tensor:
-        return power(self.model(clean + sigma[:, None, None] * noise, sigma) - clean).mean((1, 2))

@@ -52,7 +52,8 @@ class ScoreMatching:
         return "score", [clean, sigma, draw.noise(self.seed, clean)]
 
     def loss(self, variant: Hashable, *inputs: Tensor) -> Tensor:
-        return (self._errors(*inputs) / preconditioning(inputs[1])[2].flatten() ** 2).mean()
+        errors = denoising_errors(self.model, *inputs)
+        return (errors / preconditioning(inputs[1])[2].flatten() ** 2).mean()
 
     def validate(self) -> float:
         rng, device = np.random.default_rng(0), next(self.model.parameters()).device
@@ -62,10 +63,13 @@ class ScoreMatching:
             torch.full((len(clean),), VALIDATION_SIGMA),
             complex_normal(rng, *clean.shape),
         )
-        return -10 * self._errors(*(each.to(device) for each in inputs)).mean().log10().item()
+        errors = denoising_errors(self.model, *(each.to(device) for each in inputs))
+        return -10 * errors.mean().log10().item()
 
-    def _errors(self, clean: Tensor, sigma: Tensor, noise: Tensor) -> Tensor:
-        return power(self.model(clean + sigma[:, None, None] * noise, sigma) - clean).mean((1, 2))
+
+def denoising_errors(model: nn.Module, clean: Tensor, sigma: Tensor, noise: Tensor) -> Tensor:
+    """The mean squared error of each image, after the model has removed that noise from it."""
+    return power(model(clean + sigma[:, None, None] * noise, sigma) - clean).mean((1, 2))
 
 
 def _sample(corpus: Corpus, rng: Rng) -> Tensor:

@@ -71,7 +71,7 @@ class GuidedPrior(nn.Module):
     ):
         super().__init__()
         levels = len(widths)
-        self.steps, self.cg_steps, self.depths = steps, cg_steps, list(depths or [levels] * steps)
+        self.steps, self.depths = steps, list(depths or [levels] * steps)
         allowed = set(range(1, levels + 1))
         if len(self.depths) != steps or self.depths[0] != levels or set(self.depths) - allowed:
             raise ValueError(f"the depths {self.depths} do not fit its steps and levels")
