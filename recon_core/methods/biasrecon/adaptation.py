@@ -27,7 +27,7 @@ CG_STEPS, MORE_CG_STEPS = 6, 12
 HIGH_ACCELERATION, HIGH_FOR_SMALL_MATRIX = 5, 2.8
 STRIP_COLUMNS = 32
 HELD_OUT_SHARE = 0.15
-BLIND_NOISE = 0.02  # the one level that serves the validation scans best
+BLIND_NOISE = 0.02  # between what suits clean scans, about 0.01, and noisy ones
 MAX_ASSUMED_NOISE = 0.25  # the most that training tells the network
 # RPA tries powers of this ratio to the estimated noise level. A strip's error is itself noisy, so
 # each step must lower its logarithm by so much: little upwards, where a wrong estimate does harm.
@@ -123,12 +123,16 @@ def fit_adaptation(
             gamma_kept=factor != 1,
             rpa_stop=len(errors),
         )
-    error = min(errors.values()) if options.rpa else _mean_error(splits, factor)
+        error, before = min(errors.values()), errors.get(factor)
+    else:
+        error = before = _mean_error(splits, factor)
     if options.fpc and (updates := min(images // IMAGES_PER_UPDATE, MAX_UPDATES)):
         # The fit draws from the given samples alone, so the held-out ones can judge it.
         inner = [_Split.of(sampler, each.given, rng) for each in islice(cycle(splits), updates)]
         delta, steps = _fit_delta(inner, factor, gamma(factor))
-        before, after = (_mean_error(splits, factor, each) for each in (None, delta))
+        if before is None:  # The search ended between two of its trials.
+            before = _mean_error(splits, factor)
+        after = _mean_error(splits, factor, delta)
         is_kept = after < before * (1 - MARGIN)
         error = after if is_kept else before
         found = replace(
